@@ -18,18 +18,18 @@ from collections import Counter
 from pathlib import Path
 
 import trtllm_lens
-from trtllm_lens.frontends.choice import frontend_for
-from trtllm_lens.frontends.serving import serve_request
+from trtllm_lens.backends.pytorch.request import serve_request
 from trtllm_lens.graph.totals import totals
 from trtllm_lens.render.picture import draw
+from trtllm_lens.spec.gpus import find_gpu
 
 GPU = "B200"
 COLLECTIVES = ("allreduce", "allgather", "reducescatter", "pp_send", "pp_recv")
 
 
 def network_of(model, rank=0, gpu=GPU, **flags):
-    request = serve_request(model, {"frontend": "transformers", **flags}, gpu)
-    return next(frontend_for(request).prepare(request).build([rank])).network
+    request = serve_request(model, {"frontend": "transformers", **flags}, find_gpu(gpu))
+    return next(request.prepare().build([rank])).network
 
 
 def weight_bytes(network):

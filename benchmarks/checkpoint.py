@@ -11,8 +11,8 @@ from pathlib import Path
 
 from measure import ROOT, command, measure, report
 
-from trtllm_lens.checkpoint.source import read_model_config, read_source
-from trtllm_lens.frontends.embedded.shards import check_shards
+from trtllm_lens.backends.tensorrt.checkpoint.check import check_shards
+from trtllm_lens.backends.tensorrt.checkpoint.source import read_model_config, read_source
 
 sys.path.append(str(ROOT / "tests"))
 from sparse_checkpoints import write_checkpoint

@@ -15,7 +15,8 @@ from measure import command, measure, report
 _TIMED = """
 import sys, time
 from trtllm_lens.cli.main import trtllm_build
-import msgspec, trtllm_lens.config.resolve, trtllm_lens.config.model, trtllm_lens.graph.totals
+import msgspec, trtllm_lens.backends.tensorrt.config.resolve, trtllm_lens.backends.tensorrt.config.model
+import trtllm_lens.graph.totals
 
 started = time.process_time()
 import trtllm_lens.analysis.verdict

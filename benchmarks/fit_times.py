@@ -18,16 +18,16 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from trtllm_lens.analysis.gpus import GPUS
-from trtllm_lens.analysis.results import CachePool, Review
-from trtllm_lens.analysis.serving.fit import fit_of
-from trtllm_lens.analysis.serving.review import review_recorded
+from trtllm_lens.analysis.fit import measure_fit
 from trtllm_lens.analysis.timing import calibration
 from trtllm_lens.analysis.timing.calibration import Accuracy, Calibration, Constants
 from trtllm_lens.analysis.timing.serving import estimate_serving
 from trtllm_lens.analysis.timing.steps import StepTimer
-from trtllm_lens.frontends.choice import frontend_for
-from trtllm_lens.frontends.serving import serve_request
+from trtllm_lens.backends.pytorch.request import serve_request
+from trtllm_lens.engine_layers.review import review
+from trtllm_lens.results import Review
+from trtllm_lens.spec.deployment import Change
+from trtllm_lens.spec.gpus import GPUS, find_gpu
 
 _WEIGHTS = np.array([0.25, 1])  # Of the first token and of the later ones. The first token's time is the noisier.
 _USUAL_ERROR = 0.08  # A larger one counts less than its square, since some runs have faults of their own.
@@ -60,19 +60,19 @@ def deploy(model: Path, gpu: str, quant_algo: str, tp_size: int, ep_size: int) -
     flags = {"frontend": "transformers", "tp_size": tp_size, "max_batch_size": 256}
     flags |= {"ep_size": ep_size} if "experts" in (model / "config.json").read_text() else {}
     flags |= {"quant_algo": quant_algo, "kv_cache_quant_algo": "FP8"} if quant_algo else {}
-    request = serve_request(model, flags, gpu)
-    network = next(iter(frontend_for(request).prepare(request).build([0]))).network
-    return StepTimer(network), review_recorded(network)
+    request = serve_request(model, flags, find_gpu(gpu))
+    network = next(iter(request.prepare().build([0]))).network
+    return StepTimer(network), review(network)
 
 
 def read_runs(folder: Path) -> list[Run]:
     runs = []
     for row in csv.DictReader((folder / "timings.csv").read_text().splitlines()):
         names = row["model"], row["gpu"], row["quant_algo"]
-        timer, review = deploy(folder / "models" / names[0], *names[1:], int(row["tp_size"]), int(row["ep_size"]))
+        timer, reviewed = deploy(folder / "models" / names[0], *names[1:], int(row["tp_size"]), int(row["ep_size"]))
         load = int(row["input_len"]), int(row["output_len"]), int(row["concurrency"])
-        pools = tuple(CachePool(min(pool.window, load[0] + load[1]), pool.bytes_per_token) for pool in review.pools)
-        fit = fit_of([msgspec.structs.replace(review, pools=pools)], review.deployment).sequences
+        deployment = reviewed.deployment.changed(Change(max_seq_len=load[0] + load[1]))
+        fit = measure_fit([reviewed.memory], deployment, GPUS[row["gpu"]]).sequences
         runs.append(Run(*names, timer, load, fit or None, (float(row["ttft_ms"]), float(row["tpot_ms"]))))
     return runs
 

@@ -240,7 +240,7 @@ def main() -> None:
     parser.add_argument("--trtllm-source", help="a TensorRT-LLM with the PyTorch back end")
     parser.add_argument("--only", default="", help="only the logs whose title has this")
     arguments = parser.parse_args()
-    print("| Deployment | Log | Fitted | Weights, MiB | Activations, MiB | KV tokens |\n|---|---|---|--:|--:|--:|")
+    print("| Serving | Log | Fitted | Weights, MiB | Activations, MiB | KV tokens |\n|---|---|---|--:|--:|--:|")
     for log in LOGS:
         if arguments.only in log.title and (arguments.trtllm_source or "backend" not in log.flags):
             figures = map(cell, (log.weights, log.activations, log.tokens), predict(log, arguments.trtllm_source))

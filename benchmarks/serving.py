@@ -14,8 +14,8 @@ from measure import command, measure, report
 IMPORT = """
 import gc, os, pathlib, sys
 gc.disable()
-from trtllm_lens.analysis.gpus import find_gpu
-from trtllm_lens.frontends.pytorch.headless import Headless
+from trtllm_lens.spec.gpus import find_gpu
+from trtllm_lens.backends.pytorch.upstream.headless import Headless
 Headless(pathlib.Path(sys.argv[1]), find_gpu("H200"))
 os._exit(0)
 """

@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from small_models import small_llama
+from small_models import as_first_release, small_llama
 
 from trtllm_lens.cli.main import trtllm_lens
 
@@ -58,4 +58,6 @@ def check(model, flags=""):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "config.json")
         path.write_text(json.dumps(model))
-        return check_words("--model_config", path, "--workers", 1, *flags.split())
+        return check_words(
+            "--model_config", path, "--workers", 1, "--backend", "tensorrt", *as_first_release(flags.split())
+        )

@@ -1,17 +1,17 @@
 """A command line's way to a front end, for tests that look at what lies between."""
 
-from trtllm_lens.cli.flags import add_model_flags, model_flags
+from small_models import as_first_release
+
+from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
+from trtllm_lens.backends.tensorrt.frontends import build_request
 from trtllm_lens.cli.parser import Parser
-from trtllm_lens.frontends.choice import frontend_for
-from trtllm_lens.frontends.request import read_request
 
 
 def request_of(words):
     parser = Parser()
     add_model_flags(parser)
-    return read_request(None, model_flags(parser.parse_args(words)))
+    return build_request(None, model_flags(parser.parse_args(as_first_release(words))))
 
 
 def prepared(words):
-    request = request_of(words)
-    return frontend_for(request).prepare(request)
+    return request_of(words).prepare()

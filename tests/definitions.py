@@ -2,10 +2,9 @@
 
 import pytest
 
-from trtllm_lens.frontends.choice import frontend_for
-from trtllm_lens.frontends.serving import serve_request
-from trtllm_lens.frontends.transformers.need import what_is_missing
+from trtllm_lens.backends.pytorch.request import serve_request, what_is_missing
 from trtllm_lens.graph.validate import validate
+from trtllm_lens.spec.gpus import find_gpu
 
 needs_transformers = pytest.mark.skipif(bool(what_is_missing()), reason="needs the pytorch extra")
 
@@ -94,8 +93,8 @@ KINDS = {
 
 
 def defined(model, rank=0, gpu="H100", **flags):
-    request = serve_request(model, {"frontend": "transformers", **flags}, gpu)
-    [built] = frontend_for(request).prepare(request).build([rank])
+    request = serve_request(model, {"frontend": "transformers", **flags}, find_gpu(gpu))
+    [built] = request.prepare().build([rank])
     validate(built.network, "The network")
     return built.network
 

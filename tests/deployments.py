@@ -1,13 +1,10 @@
 """Small Hugging Face configs, and a front end that sketches their recordings with no TensorRT-LLM."""
 
-import msgspec
-
-from trtllm_lens.analysis.gpus import find_gpu
-from trtllm_lens.analysis.serving.deployment import Deployment
-from trtllm_lens.config.serving.outline import read_model_files
+from trtllm_lens.backends.base import Built, Prepared
+from trtllm_lens.backends.pytorch.deployment import Serving
 from trtllm_lens.errors import BuildError
-from trtllm_lens.frontends.base import Built
 from trtllm_lens.graph.network import Cache, DynamicSize, Input, Layer, Network, Profile, RecordedStep, Tensor
+from trtllm_lens.spec.gpus import find_gpu
 
 DENSE = {
     "architectures": ["LlamaForCausalLM"],
@@ -36,7 +33,7 @@ def modelopt(algo, **more):
 
 
 def deployment(config, gpu="H100", tp=1, **options):
-    return Deployment.read(config, {"tensor_parallel_size": tp, **options}, find_gpu(gpu))
+    return Serving.read(config, {"tensor_parallel_size": tp, **options}, find_gpu(gpu))
 
 
 class Recording:
@@ -64,18 +61,18 @@ class Recording:
         return self.call("aten.mm", module, width, mat1=x, mat2=weight)
 
     def network(self, deployed, rank=0, caches=()):
-        settings = {"backend": "pytorch", "gpu": deployed.gpu.name, "given": dict(deployed.given)}
+        settings = {"backend": "pytorch", "gpu": deployed.gpu.name, "given": dict(deployed.stated)}
         return Network(
             name=deployed.model.architecture,
             source="a sketch",
             frontend="pytorch",
             rank=rank,
-            world_size=deployed.options.world_size,
-            model_config={**deployed.model_config, "mapping": {"pp_size": deployed.options.pp_size}},
+            world_size=deployed.parallelism.world_size,
+            model_config={**deployed.model_config, "mapping": {"pp_size": deployed.parallelism.pp_size}},
             build_config=settings | {"in_file": list(deployed.in_file)},
             modules={},
             tensors=tuple(self.tensors),
-            inputs=(Input(self.ids, ("num_tokens",), (Profile((1,), (10,), (deployed.max_num_tokens,)),)),),
+            inputs=(Input(self.ids, ("num_tokens",), (Profile((1,), (10,), (deployed.limits.max_num_tokens,)),)),),
             outputs=(len(self.tensors) - 1,),
             layers=tuple(self.layers),
             step=RecordedStep("context", {"num_tokens": 10, "batch_size": 1}),
@@ -85,13 +82,13 @@ class Recording:
 
 def sketched(deployed, rank=0):
     """Like TensorRT-LLM, it asserts that the heads divide, and fuses the all-reduce unless a variable says not to."""
-    model, options, tape = deployed.model, deployed.options, Recording()
+    model, options, tape = deployed.model, deployed.parallelism, Recording()
     ranks, hidden = options.attention_ranks, model.hidden_size
     if model.heads % ranks:
         raise BuildError("`self.num_heads % tp_size == 0` does not hold.", code="upstream-refuses")
     first = rank // options.tp_size * options.tp_size
-    summing = {"group": list(range(first, first + options.tp_size)), "op": int("env_overrides" not in deployed.given)}
-    summing["op"] |= "0" in deployed.given.get("env_overrides", {}).values()
+    summing = {"group": list(range(first, first + options.tp_size)), "op": int("env_overrides" not in deployed.stated)}
+    summing["op"] |= "0" in deployed.stated.get("env_overrides", {}).values()
     x, caches = tape.call("aten.embedding", "model.embed_tokens", hidden, indices=tape.ids), []
     for block in range(model.blocks // options.pp_size):
         path, recurrence = f"model.layers.{block}", model.recurrence
@@ -120,24 +117,20 @@ def sketched(deployed, rank=0):
 
 
 class SketchingFrontend:
+    version = "1.3.0rc3"
+
     def __init__(self):
         self.requests = []
 
     def prepare(self, request):
         self.requests.append(request)
-        config, gpu = read_model_files(request.source), find_gpu(request.flags["gpu"])
-        return Sketches(Deployment.read(config, request.settings, gpu, request.flags["in_file"]), request.notes)
+        return Sketches(request.deployment, request.notes)
 
 
-class Sketches(msgspec.Struct):
-    deployed: Deployment
-    notes: tuple
-    given: tuple = ()
-    model_config: None = None
-
-    @property
-    def world_size(self):
-        return self.deployed.options.world_size
+class Sketches(Prepared):
+    def __init__(self, deployed, notes):
+        self.deployed, self.notes = deployed, notes
+        self.world_size, self.stages = deployed.parallelism.world_size, deployed.parallelism.pp_size
 
     def build(self, ranks):
         return (Built(sketched(self.deployed, rank), self.notes) for rank in ranks)

@@ -1,10 +1,10 @@
 """Small models, built with the embedded front end."""
 
-from trtllm_lens.config.build import BuildConfig
-from trtllm_lens.config.model import PretrainedConfig
-from trtllm_lens.config.resolve import resolve
-from trtllm_lens.config.section import Section
-from trtllm_lens.frontends.embedded import define, model_class
+from trtllm_lens.backends.tensorrt.config.build import BuildConfig
+from trtllm_lens.backends.tensorrt.config.fields import ConfigFields
+from trtllm_lens.backends.tensorrt.config.model import PretrainedConfig
+from trtllm_lens.backends.tensorrt.config.resolve import resolve
+from trtllm_lens.backends.tensorrt.embedded import define, model_class
 from trtllm_lens.releases import release_of
 from trtllm_lens.trt.walk import walk
 
@@ -29,9 +29,7 @@ def sharded(tp_size=1, pp_size=1, cp_size=1):
 
 
 def config_of(config, release=None):
-    if release is None:
-        return PretrainedConfig.from_dict(config)
-    return PretrainedConfig.from_section(Section(config, "config", release=release_of(release)))
+    return PretrainedConfig.from_fields(ConfigFields(config, "config", release=release_of(release)))
 
 
 def definition_of(config, build=None, rank=0, release=None):

@@ -3,14 +3,14 @@
 from recordings import recording
 
 from trtllm_lens.errors import Unsupported
-from trtllm_lens.frontends.base import Built
-from trtllm_lens.frontends.recording.process import serve_recordings
+from trtllm_lens.headless.process import Answer, cap_memory, serve
 
 
 def main():
-    def record(size, rank):
+    def record(size):
         print("Not for the pipe.")
         bytes(size)
-        return Built(recording("dense"), ())
+        return Answer(network=recording("dense"))
 
-    serve_recordings(record, lambda error: Unsupported(f"Explained: {error}"))
+    cap_memory()
+    serve(record, lambda error: Unsupported(f"Explained: {error}"))

@@ -2,8 +2,9 @@
 
 import json
 
-from trtllm_lens.checkpoint.source import read_source
-from trtllm_lens.config.conversion import read_options
+from trtllm_lens.backends.tensorrt.checkpoint.source import read_source
+from trtllm_lens.backends.tensorrt.config.conversion import read_options
+from trtllm_lens.releases import DEFAULT_RELEASE
 
 
 def hf_config(architecture="LlamaForCausalLM", **changes):
@@ -27,10 +28,10 @@ def write_hf_model(folder, **changes):
     return folder
 
 
-def converted(source, **options):
-    return read_source(source, read_options(options)).config
+def converted(source, release=DEFAULT_RELEASE, **options):
+    return read_source(source, read_options(options), release=release).config
 
 
-def cautions(source, **options):
-    read = read_source(source, read_options(options))
+def cautions(source, release=DEFAULT_RELEASE, **options):
+    read = read_source(source, read_options(options), release=release)
     return [note.message for note in read.notes if note.kind != "derived"] + read.config.warnings

@@ -6,6 +6,13 @@ import sys
 from pathlib import Path
 
 BIN = Path(sys.executable).parent
+FIRST = "0.17.0.dev"  # The release of the reference networks, and of the tests that name no other.
+
+
+def as_first_release(words):
+    """The words of a command line, with that release unless they name another or a TensorRT-LLM."""
+    names_one = any(str(word).replace("-", "_").startswith(("__release", "__trtllm_source")) for word in words)
+    return [*words] if names_one else [*words, "--release", FIRST]
 
 
 def small_llama(tp_size=1, pp_size=1, **changes):

@@ -3,7 +3,7 @@
 import json
 import math
 
-from trtllm_lens.frontends.embedded.shards import needed_tensors
+from trtllm_lens.backends.tensorrt.checkpoint.check import needed_tensors
 
 CODES = {"float16": "F16", "bfloat16": "BF16", "float32": "F32", "int8": "I8", "fp8": "F8_E4M3", "int32": "I32"}
 CODES |= {"uint8": "U8", "int64": "I64"}

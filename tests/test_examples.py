@@ -4,9 +4,9 @@ import runpy
 import pytest
 from references import ROOT
 
-from trtllm_lens.checkpoint.source import read_source
+from trtllm_lens.backends.tensorrt.checkpoint.check import needed_tensors
+from trtllm_lens.backends.tensorrt.checkpoint.source import read_source
 from trtllm_lens.cli.main import trtllm_build
-from trtllm_lens.frontends.embedded.shards import needed_tensors
 
 ENTRIES = runpy.run_path(str(ROOT / "examples" / "redraw_gallery.py"))["entries"]()
 

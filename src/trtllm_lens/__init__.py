@@ -13,21 +13,18 @@ from trtllm_lens.version import __version__
 
 if TYPE_CHECKING:
     from trtllm_lens.api.building import build, parallel_build
-    from trtllm_lens.api.checking import check
+    from trtllm_lens.api.checking import check, dry_serve
     from trtllm_lens.api.diffing import DiffResult, diff
     from trtllm_lens.api.engine import Engine
     from trtllm_lens.api.fusing import FusionsResult, fusions
     from trtllm_lens.api.opening import load
-    from trtllm_lens.api.planning import plan
-    from trtllm_lens.api.serving import dry_serve
+    from trtllm_lens.api.planning.plan import plan
+    from trtllm_lens.api.planning.results import PlanResult
     from trtllm_lens.api.walking import visualize, walk
-    from trtllm_lens.builder.results import CheckResult
-    from trtllm_lens.config.build import BuildConfig, LoraConfig
-    from trtllm_lens.config.model import PretrainedConfig
-    from trtllm_lens.config.plugins import PluginConfig
-    from trtllm_lens.drawing import Graph
-    from trtllm_lens.errors import BuildError, InputError, LensError
-    from trtllm_lens.frontends.embedded import (
+    from trtllm_lens.backends.tensorrt.config.build import BuildConfig, LoraConfig
+    from trtllm_lens.backends.tensorrt.config.model import PretrainedConfig
+    from trtllm_lens.backends.tensorrt.config.plugins import PluginConfig
+    from trtllm_lens.backends.tensorrt.embedded import (
         FalconForCausalLM,
         GemmaForCausalLM,
         GPTForCausalLM,
@@ -36,26 +33,27 @@ if TYPE_CHECKING:
         QWenForCausalLM,
         model_class,
     )
-    from trtllm_lens.planning.results import PlanResult
+    from trtllm_lens.builder.results import CheckResult
+    from trtllm_lens.drawing import Graph
+    from trtllm_lens.errors import BuildError, InputError, LensError
     from trtllm_lens.trt.side_table import SideTable
 
 _HOMES = {
-    "api.planning": "plan",
-    "planning.results": "PlanResult",
-    "api.checking": "check",
+    "api.planning.plan": "plan",
+    "api.planning.results": "PlanResult",
+    "api.checking": "check dry_serve",
     "api.diffing": "DiffResult diff",
     "api.fusing": "FusionsResult fusions",
-    "api.serving": "dry_serve",
     "api.opening": "load",
     "builder.results": "CheckResult",
     "api.building": "build parallel_build",
     "api.engine": "Engine",
-    "config.build": "BuildConfig LoraConfig",
-    "config.model": "PretrainedConfig",
-    "config.plugins": "PluginConfig",
+    "backends.tensorrt.config.build": "BuildConfig LoraConfig",
+    "backends.tensorrt.config.model": "PretrainedConfig",
+    "backends.tensorrt.config.plugins": "PluginConfig",
     "drawing": "Graph",
     "errors": "BuildError InputError LensError",
-    "frontends.embedded": "FalconForCausalLM GemmaForCausalLM GPTForCausalLM "
+    "backends.tensorrt.embedded": "FalconForCausalLM GemmaForCausalLM GPTForCausalLM "
     "LLaMAForCausalLM Phi3ForCausalLM QWenForCausalLM model_class",
     "trt.side_table": "SideTable",
     "api.walking": "visualize walk",

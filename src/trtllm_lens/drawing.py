@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from trtllm_lens.errors import InputError
-from trtllm_lens.files import StrPath
-from trtllm_lens.graph.network import Network
+from trtllm_lens.files import StrPath, make_folder, write_file
+from trtllm_lens.graph.network import ENGINE, Network
 from trtllm_lens.render import dot, formats
 from trtllm_lens.render.picture import draw
 
@@ -38,7 +38,15 @@ class Graph:
 
     def to_html(self) -> str:
         """The offline page, in which every module of the network can be opened."""
-        return formats.page_of(self.network)
+        from trtllm_lens.analysis.review import review
+        from trtllm_lens.analysis.verdict import conclude
+        from trtllm_lens.render.page.document import NO_VERDICT, page
+        from trtllm_lens.render.page.parts import Known, page_part
+
+        if self.network.frontend == ENGINE:
+            return page([page_part(self.network)], NO_VERDICT)
+        found = review(self.network)
+        return page([page_part(self.network, known=Known(found.findings))], conclude([found]))
 
     def to_pydot(self) -> Any:
         """A new `pydot.Dot`."""
@@ -50,8 +58,13 @@ class Graph:
 
     def save(self, path: StrPath) -> Path:
         """Write the file, whole or not at all, in the form that its suffix names. `.json` and `.html` hold it all."""
-        formats.save(self.network, self._picture, Path(path))
-        return Path(path)
+        target = Path(path)
+        if formats.suffix_of(target) == ".html":
+            make_folder(target.parent)
+            write_file(target, self.to_html())
+        else:
+            formats.save(self.network, self._picture, target)
+        return target
 
     def _repr_svg_(self) -> str:
         return self.to_svg()

@@ -46,3 +46,8 @@ class BuildError(LensError, RuntimeError):
 
     def __str__(self) -> str:
         return f"{self.problem} {self.fix}".rstrip()
+
+
+def ending_text(status: int | None) -> str:
+    """How a process ended, by its exit status."""
+    return f"was killed by signal {-status}" if status and status < 0 else f"exited with status {status}"

@@ -39,12 +39,12 @@ def read_bytes(path: StrPath, limit: int) -> bytes:
     return data
 
 
-def parse_json(data: bytes, origin: StrPath) -> Any:
-    """JSON in UTF-8, -16 or -32, with or without a byte order mark. `origin` names it in errors."""
+def parse_json(data: bytes, origin: StrPath, strict: bool = True) -> Any:
+    """`origin` names the JSON in errors. Unless it is `strict`, a string may hold raw control characters."""
     if not data.strip():
         raise InputError(f"{origin} is empty. It should hold JSON.")
     try:
-        return json.loads(data)
+        return json.loads(data, strict=strict)
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise InputError(f"{origin} is not valid JSON: {error.msg} ({where}). Fix it or write it again.") from None

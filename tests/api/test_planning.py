@@ -6,8 +6,8 @@ import pytest
 from small_models import small_llama, write_model
 
 from trtllm_lens import BuildConfig, InputError, check, diff, fusions, parallel_build, plan
+from trtllm_lens.api.planning.search import PlanSearch
 from trtllm_lens.cli.main import trtllm_lens
-from trtllm_lens.planning.deployments import Deployments
 
 WORKLOAD = {"input_len": 900, "output_len": 100, "concurrency": 8}
 WORDS = [word for name, value in WORKLOAD.items() for word in (f"--{name}", str(value))]
@@ -18,8 +18,8 @@ LARGE = small_llama(
 
 
 def test_what_fails_a_check_is_dropped_with_its_reason_and_the_rest_is_ranked(monkeypatch):
-    built, prepare = [], Deployments.prepare
-    monkeypatch.setattr(Deployments, "prepare", lambda *args: built.append(args[1:3]) or prepare(*args))
+    built, prepare = [], PlanSearch._build
+    monkeypatch.setattr(PlanSearch, "_build", lambda *args: built.append(args[1:3]) or prepare(*args))
     result = plan(LARGE, **WORKLOAD, gpu="L4,A100-80GB", tp_size=[1, 2, 3], quant_algo=["bf16", "FP8"])
     assert len(built) == len(set(built)) == 6
     reasons = {(entry.gpu, entry.tp_size, entry.quant_algo): entry.code for entry in result.dropped}

@@ -11,10 +11,10 @@ from toy_release import FAKE, write_toy
 import trtllm_lens
 from trtllm_lens import BuildConfig, InputError, check, diff, fusions, load, parallel_build
 from trtllm_lens.analysis.review import review
-from trtllm_lens.builder.trials import Trials
+from trtllm_lens.analysis.trials import trial_reviews
+from trtllm_lens.backends.tensorrt.frontends import build_request
 from trtllm_lens.cli.main import trtllm_lens as command
-from trtllm_lens.frontends.choice import frontend_for
-from trtllm_lens.frontends.request import read_request
+from trtllm_lens.spec.deployment import Change
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "llama3.1-8b"
 
@@ -87,12 +87,10 @@ def test_load_opens_onnx_and_an_engines_layers(tmp_path):
 def test_a_change_is_tried_on_the_front_end_that_built_the_network(tmp_path):
     """Only the toy release has this architecture."""
     pytest.importorskip("torch")
-    request = read_request(write_toy(tmp_path), {"trtllm_source": FAKE})
-    trials = Trials(frontend_for(request), request)
-    [built] = trials.prepare(request).build([0])
-    setup = review(built.network).setup
-    [wider] = trials.reviews(setup.changed(hidden_size=128), True)
-    assert wider.setup.model.hidden_size == 128
+    request = build_request(write_toy(tmp_path), {"trtllm_source": FAKE})
+    [built] = request.prepare().build([0])
+    [changed] = trial_reviews(request, review(built.network).deployment.changed(Change(dtype="float32")), True)
+    assert changed.deployment.model.dtype == "float32"
 
 
 def test_flags_are_not_verified_on_another_front_end_than_built_the_network(tmp_path):

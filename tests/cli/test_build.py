@@ -3,9 +3,9 @@ import json
 import pytest
 from small_models import contents, run_command, write_model
 
-from trtllm_lens.cli.flags import FEATURES, LIMITS, PLUGINS
+from trtllm_lens.backends.tensorrt.config.plugins import PluginConfig
+from trtllm_lens.backends.tensorrt.flags import FEATURES, LIMITS, PLUGINS
 from trtllm_lens.cli.main import trtllm_build, trtllm_lens
-from trtllm_lens.config.plugins import PluginConfig
 from trtllm_lens.releases import DEFAULT_RELEASE
 
 
@@ -47,7 +47,7 @@ def test_every_output_names_the_front_end_and_release(run, tmp_path):
     files = contents(tmp_path / "out")
     del files["index.html"]  # Its data is compressed.
     for output in (text.encode(), *files.values()):
-        assert b"embedded" in output and b"0.17" in output
+        assert b"embedded" in output and b"1.2" in output
 
 
 def test_a_dry_run_alone_writes_only_the_config(run, tmp_path):
@@ -97,7 +97,7 @@ OTHER_FLAGS = [
     "--kv_cache_type continuous",
     "--kv_cache_type disabled",
     "--paged_kv_cache disable",
-    "--tokens_per_block 32",
+    "--tokens_per_block 128",
     "--fast_build",
     "--auto_parallel 2",
     "--logits_dtype float16",
@@ -137,7 +137,7 @@ def test_a_flag_changes_the_network_or_is_named(run, tmp_path, flags):
         saved = json.loads((tmp_path / folder / "rank0.json").read_text())
         return [saved[key] for key in ("tensors", "inputs", "outputs", "layers")]
 
-    release = [] if DEFAULT_RELEASE.has_setting(flags[0][2:]) else ["--release", "1.2"]
+    release = [] if DEFAULT_RELEASE.has_setting(flags[0][2:]) else ["--release", "0.17.0.dev"]
     run("--visualize-network", *release, tp_size=2, num_hidden_layers=1, out="plain")
     status, text = run("--visualize-network", *release, *flags, tp_size=2, num_hidden_layers=1)
     changed = status == 0 and network("out") != network("plain")

@@ -6,10 +6,11 @@ from small_models import run_command, small_llama, write_model
 from sparse_checkpoints import write_checkpoint
 
 from trtllm_lens import BuildConfig, BuildError, parallel_build
+from trtllm_lens.backends.tensorrt.config.effects import with_reason
+from trtllm_lens.backends.tensorrt.config.model import PretrainedConfig
 from trtllm_lens.cli.main import trtllm_build, trtllm_lens
-from trtllm_lens.config.effects import with_reason
-from trtllm_lens.config.model import PretrainedConfig
-from trtllm_lens.config.notes import Note
+from trtllm_lens.releases import FIRST_RELEASE
+from trtllm_lens.spec.notes import Note
 
 OVERRIDDEN = "--reduce_fusion enable"
 
@@ -78,8 +79,10 @@ def test_a_check_writes_nothing_and_tells_each_remark_once(tmp_path):
 
 def test_an_override_by_another_front_end_gets_its_reason():
     note = Note("reduce_fusion", "overridden", "It builds with reduce_fusion disable.")
-    assert with_reason(note, small_llama()).message.startswith("It builds with reduce_fusion disable: tp_size is 1")
-    assert with_reason(note, small_llama(tp_size=2)) == note
+    assert with_reason(note, small_llama(), FIRST_RELEASE).message.startswith(
+        "It builds with reduce_fusion disable: tp_size is 1"
+    )
+    assert with_reason(note, small_llama(tp_size=2), FIRST_RELEASE) == note
 
 
 def test_a_dry_run_with_errors_still_draws_and_marks_the_faulty_layer(tmp_path, capsys):
@@ -93,6 +96,7 @@ def test_a_dry_run_with_errors_still_draws_and_marks_the_faulty_layer(tmp_path, 
 
 def test_a_dry_run_a_check_and_the_saved_networks_give_one_answer(tmp_path, capsys):
     flags = ["--quant_algo", "W4A16_AWQ", "--group_size", "32", "--max_seq_len", "1024", "--gpu", "L4"]
+    flags += ["--release", "0.17.0.dev"]
     assert dry_run(tmp_path, "--visualize-network", "--json", *flags, tp_size=2) == 1
     built = json.loads(capsys.readouterr().out)
     assert check(small_llama(tp_size=2), " ".join(flags)).data == built
@@ -119,7 +123,7 @@ def test_a_checkpoint_with_another_vocabulary_is_an_error(tmp_path):
 def test_the_python_interface_raises_errors_once_the_files_are_written(tmp_path):
     settings = BuildConfig(dry_run=True, visualize_network=True)
     with pytest.raises(BuildError, match="3 of the 4") as raised:
-        parallel_build(small_llama(pp_size=3), settings, tmp_path)
+        parallel_build(small_llama(pp_size=3), settings, tmp_path, release="0.17.0.dev")
     assert raised.value.code == "blocks-lost" and (tmp_path / "rank2.svg").exists()
 
 

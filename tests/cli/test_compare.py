@@ -44,12 +44,13 @@ def test_json_may_stand_anywhere_among_the_traces(traces, capsys, position):
 
 
 def test_traces_that_part_exit_1_and_the_faulty_block_is_opened(traces, capsys, tmp_path):
-    assert trtllm_lens(["compare", *traces, "--json", str(tmp_path / "out.json")]) == 1
+    assert trtllm_lens(["compare", *traces]) == 1
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == f"The traces part at {FAULTY}, in step 0." and "scaled by 1.02" in lines[1]
     rows = [line.split() for line in lines if line.startswith("model.")]
     assert len(rows) == 3 + len(MODULES) and [row[2:4] for row in rows if "first" in row] == [["2.00e-02", "1.000000"]]
-    first = json.loads((tmp_path / "out.json").read_text())["first_divergence"]
+    assert trtllm_lens(["compare", *traces, "--json"]) == 1
+    first = json.loads(capsys.readouterr().out)["first_divergence"]
     assert (first["module"], first["graph_module"]) == (FAULTY, "transformer.layers.2.mlp.gate")
 
 

@@ -31,13 +31,14 @@ def saved(tmp_path, **changes):
     [
         (
             {"attn_bias": True},
-            "--context_fmha disable --use_fused_mlp disable",
+            "--context_fmha disable --use_fused_mlp disable --release 0.17.0.dev",
             "context_fmha fp8_context_fmha qkv_bias gate_up gemm_swiglu reduce_fusion user_buffer",
         ),
+        ({}, "--context_fmha disable", "context_fmha fp8_context_fmha gemm_swiglu reduce_fusion user_buffer"),
         (
             {"tp_size": 2, "pp_size": 2, "quantization": {"quant_algo": "FP8"}},
             "",
-            "fp8_context_fmha gemm_swiglu reduce_fusion user_buffer quantized_gemm",
+            "fp8_context_fmha gemm_swiglu reduce_fusion user_buffer gemm_allreduce quantized_gemm",
         ),
     ],
 )

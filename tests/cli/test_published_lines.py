@@ -12,7 +12,7 @@ import pytest
 from small_models import small_llama
 
 from trtllm_lens.cli.main import trtllm_lens
-from trtllm_lens.frontends.upstream.installation import from_source
+from trtllm_lens.headless.installation import from_source
 
 SIZES = {"num_hidden_layers": 2, "hidden_size": 1024, "intermediate_size": 2048, "num_key_value_heads": 8}
 EXPERTS = {"moe": {"num_experts": 8, "top_k": 2}}

@@ -7,7 +7,6 @@ from references import ROOT
 
 import trtllm_lens
 from trtllm_lens.cli.main import trtllm_lens as main
-from trtllm_lens.frontends import choice
 
 LLAMA = ROOT / "examples" / "llama3.1-8b"
 
@@ -15,7 +14,8 @@ LLAMA = ROOT / "examples" / "llama3.1-8b"
 @pytest.fixture
 def frontend(monkeypatch):
     sketching = SketchingFrontend()
-    monkeypatch.setattr(choice, "_recording_frontend", lambda *_: sketching)
+    for module in ("request", "backend"):
+        monkeypatch.setattr(f"trtllm_lens.backends.pytorch.{module}.recording_frontend", lambda *_: sketching)
     return sketching
 
 
@@ -38,7 +38,7 @@ def test_the_line_is_run_dry_and_its_folder_is_checked_again(run, frontend, tmp_
     line = "trtllm-serve serve --port 8000 MODEL --tensor_parallel_size 2 --config a.yaml --gpu H200 --output_dir out"
     status, text = run(line, yaml="kv_cache_config:\n  dtype: fp8")
     assert status == 0 and "--port has no effect" in text and "Fits the memory of H200" in text and "4,096 B" in text
-    assert frontend.requests[0].settings == {"tensor_parallel_size": 2, "kv_cache_config": {"dtype": "fp8"}}
+    assert frontend.requests[0].deployment.stated == {"tensor_parallel_size": 2, "kv_cache_config": {"dtype": "fp8"}}
     assert {"index.html", "rank0.svg", "rank1.dot", "rank1.json"} <= {
         path.name for path in (tmp_path / "out").iterdir()
     }
@@ -71,7 +71,7 @@ def test_an_assertion_gets_its_numbers_and_a_fix_that_was_recorded(frontend):
     cause, symptom = trtllm_lens.check(DENSE, backend="pytorch", tp_size=7, gpu="H100").verdict.errors
     assert (cause.code, cause.message) == ("heads-not-divisible", "64 attention heads do not divide by tp_size 7.")
     assert cause.fix == "--tp_size 8 would work." and symptom.fix.startswith("It probably follows from heads-not")
-    assert frontend.requests[-1].settings == {"tensor_parallel_size": 8}
+    assert frontend.requests[-1].deployment.stated == {"tensor_parallel_size": 8}
 
 
 def test_a_fix_names_the_file_where_a_flag_would_not_win(frontend):
@@ -150,5 +150,8 @@ def test_the_tensorrt_back_end_takes_the_same_line(run, tmp_path):
 
 def test_the_kv_fraction_serves_the_tensorrt_back_end_too():
     config = json.loads((LLAMA / "config.json").read_text()) | {"num_hidden_layers": 2}
-    usual, half = (trtllm_lens.check(config, gpu="H100", kv_cache_free_gpu_memory_fraction=x) for x in (None, 0.45))
-    assert half.fit.kv_tokens_left == pytest.approx(usual.fit.kv_tokens_left / 2 // 64 * 64, abs=1)
+    usual, half = (
+        trtllm_lens.check(config, backend="tensorrt", gpu="H100", kv_cache_free_gpu_memory_fraction=x)
+        for x in (None, 0.45)
+    )
+    assert half.fit.kv_tokens_left == pytest.approx(usual.fit.kv_tokens_left / 2 // 32 * 32, abs=1)

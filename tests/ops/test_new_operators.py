@@ -5,7 +5,6 @@ from msgspec.structs import replace
 from sketches import Sketch
 
 from trtllm_lens.analysis.fusions.survey import survey
-from trtllm_lens.analysis.gpus import GPUS
 from trtllm_lens.analysis.review import review
 from trtllm_lens.analysis.timing.steps import StepTimer
 from trtllm_lens.graph.facts import Facts
@@ -17,6 +16,7 @@ from trtllm_lens.ops.fields import Fields, TypedFields, count
 from trtllm_lens.ops.plugins.gemms import gemm_by_rows
 from trtllm_lens.ops.sizes import format_dims
 from trtllm_lens.render.picture import draw
+from trtllm_lens.spec.gpus import GPUS
 from trtllm_lens.trt.definition import Definition
 from trtllm_lens.trt.runtime import tensorrt
 from trtllm_lens.trt.walk import walk

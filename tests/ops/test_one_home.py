@@ -10,9 +10,9 @@ import trtllm_lens
 from trtllm_lens.ops import OPERATORS, Dialect
 
 PACKAGE = Path(trtllm_lens.__file__).parent
-HOMES = ("ops/", "releases/", "frontends/embedded/")
+HOMES = ("ops/", "releases/", "backends/tensorrt/embedded/")
 # ONNX has an operator that is called as a plugin is.
-NAMESAKES = {("frontends/onnx/weights.py", "Identity")}
+NAMESAKES = {("onnx_models/weights.py", "Identity")}
 
 PLUGINS = {name for name, operator in OPERATORS.items() if operator.dialect is Dialect.PLUGIN}
 LAYER_TYPES = {name for name, operator in OPERATORS.items() if operator.dialect is Dialect.TENSORRT}

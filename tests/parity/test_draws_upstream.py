@@ -8,10 +8,9 @@ from command_lines import request_of
 from computation import first_difference
 from model_draws import draw
 
-from trtllm_lens.config.build import SPECULATIVE_MODES
+from trtllm_lens.backends.tensorrt.config.build import SPECULATIVE_MODES
+from trtllm_lens.backends.tensorrt.embedded.frontend import EmbeddedFrontend
 from trtllm_lens.errors import BuildError, InputError
-from trtllm_lens.frontends.choice import frontend_for
-from trtllm_lens.frontends.embedded.frontend import EmbeddedFrontend
 from trtllm_lens.graph.file import encode
 
 SOURCE = os.environ.get("TRTLLM_SOURCE")
@@ -56,7 +55,7 @@ def upstream():
     """One front end for all draws, so that TensorRT-LLM is imported once."""
     if not SOURCE:
         pytest.skip("TRTLLM_SOURCE does not name a TensorRT-LLM checkout")
-    frontend = frontend_for(request_of(["--model_config", "config.json", "--trtllm_source", SOURCE]))
+    frontend = request_of(["--model_config", "config.json", "--trtllm_source", SOURCE]).frontend
     if not frontend.installation.release.held_as:
         pytest.skip(f"No embedded network is that of {frontend.installation.release}")
     return frontend

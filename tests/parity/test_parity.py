@@ -10,7 +10,7 @@ from command_lines import prepared
 from computation import first_difference
 from references import LISTED, SHARED_RANKS, needs_shared
 
-from trtllm_lens.frontends import embedded
+from trtllm_lens.backends.tensorrt import embedded
 from trtllm_lens.graph.file import encode
 
 CASES = Path(__file__).parent / "cases"

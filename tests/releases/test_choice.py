@@ -5,24 +5,23 @@ import json
 import pickle
 
 import pytest
+from embedded_models import config_of
 from small_models import small_llama, write_model
 
-from trtllm_lens import BuildConfig, InputError, PluginConfig, PretrainedConfig, build, check
-from trtllm_lens.builder.trials import Trials
+from trtllm_lens import BuildConfig, InputError, PluginConfig, build, check
+from trtllm_lens.backends.tensorrt.frontends import build_request, choose_installation
+from trtllm_lens.cli.handover import require_installed_release
 from trtllm_lens.cli.main import trtllm_build, trtllm_lens
 from trtllm_lens.errors import Unsupported
-from trtllm_lens.frontends.choice import frontend_for
-from trtllm_lens.frontends.request import read_request
-from trtllm_lens.frontends.upstream import installation
-from trtllm_lens.releases import DEFAULT_RELEASE, FOLLOWED, named_release
+from trtllm_lens.releases import FIRST_RELEASE, FOLLOWED, named_release
 
 MODEL = small_llama(num_hidden_layers=1)
 FMHA = ("tokens_per_block", "use_paged_context_fmha", "use_fp8_context_fmha")
 
 
 def prepared(model=MODEL, **flags):
-    request = read_request(model, flags)
-    return frontend_for(request).prepare(request)
+    request = build_request(model, flags)
+    return request.prepare()
 
 
 def fmha(**flags):
@@ -48,7 +47,8 @@ def test_an_unknown_release_lists_the_known_ones(given):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ({}, (64, False, False)),
+        ({}, (32, True, False)),
+        ({"release": "0.17.0.dev"}, (64, False, False)),
         ({"release": "0.18.2"}, (64, False, False)),
         ({"release": 1.2}, (32, True, False)),
         ({"release": "1.2", "quant_algo": "FP8"}, (32, True, False)),
@@ -67,7 +67,9 @@ def test_a_build_config_takes_the_releases_defaults_only_for_what_was_left_alone
     assigned = BuildConfig()
     assigned.plugin_config.use_paged_context_fmha = False
     stated = BuildConfig(plugin_config=PluginConfig(tokens_per_block=64))
-    assert fmha(build_config=BuildConfig()) == (64, False, False)
+    assert fmha(build_config=BuildConfig(), release="0.17.0.dev") == (64, False, False)
+    assert fmha(build_config=BuildConfig(), release="0.17.0.dev", tokens_per_block=32) == (32, False, False)
+    assert fmha(build_config=BuildConfig()) == (32, True, False)
     assert fmha(build_config=BuildConfig(), release="1.2") == (32, True, False)
     assert fmha(build_config=BuildConfig(), release="1.2", tokens_per_block=64) == (64, True, False)
     assert fmha(build_config=copy.deepcopy(assigned), release="1.2") == (32, False, False)
@@ -82,9 +84,9 @@ def test_a_build_config_takes_the_releases_defaults_only_for_what_was_left_alone
         ({"architecture": "Qwen3ForCausalLM"}, {}, "Qwen3ForCausalLM came in TensorRT-LLM 1.0"),
     ],
 )
-def test_what_came_later_follows_the_last_final_release_and_says_why(changes, flags, why):
+def test_what_came_after_the_named_release_is_refused_with_the_one_that_has_it(changes, flags, why):
     found = prepared(MODEL | changes, **flags)
-    assert found.model_config.release.version == "1.2" and why in said(found, "release")
+    assert found.model_config.release.version == "1.2"
     with pytest.raises(Unsupported, match=f"{why}, after 0.17.0.dev. Use --release"):
         prepared(MODEL | changes, **flags, release="0.17.0.dev")
 
@@ -96,7 +98,8 @@ def test_what_came_later_follows_the_last_final_release_and_says_why(changes, fl
         ({"release": "0.18", "qformat": "nvfp4"}, "1.3.0rc3"),
         ({"release": "0.20"}, "1.3.0rc3"),
         ({"release": "1.3.0rc3"}, None),
-        ({}, None),
+        ({"release": "0.17.0.dev"}, None),
+        ({}, "1.3.0rc3"),
     ],
 )
 def test_a_release_between_says_whose_network_is_drawn(flags, network):
@@ -129,18 +132,11 @@ def test_an_algorithm_that_would_stay_unquantized_is_refused_with_the_way_forwar
             check(model, release=release, **flags)
 
 
-def test_a_trial_keeps_the_release_that_its_request_came_to():
-    request = read_request(MODEL, {"qformat": "nvfp4"})
-    trials = Trials(frontend_for(request), request)
-    trials.prepare(request)
-    assert trials.prepare(read_request(MODEL, {})).model_config.release.version == "1.2"
-
-
 def test_the_summary_names_the_release_and_a_saved_network_keeps_it(tmp_path, capsys):
     words = ["--model_config", str(write_model(tmp_path, num_hidden_layers=1))]
     out = str(tmp_path / "out")
     assert trtllm_lens(["check", *words]) == 0
-    assert "Release: 0.17.0.dev. Choose another with --release" in capsys.readouterr().out
+    assert "Back end: TensorRT. Release: 1.2. Front end: trtllm-lens embedded" in capsys.readouterr().out
     assert trtllm_build([*words, "--release", "1.2.1", "--dry-run", "--visualize-network", "--output_dir", out]) == 0
     assert "Release: 1.2.1." in capsys.readouterr().out
     assert check(out, release="1.2").source.endswith("1.2.1")
@@ -154,12 +150,12 @@ def test_a_named_release_is_held_against_the_tensorrt_llm_at_hand(tmp_path, monk
     for name, text in (("__init__.py", ""), ("commands/build.py", ""), ("version.py", '__version__ = "1.1.0"')):
         (package / name).write_text(text)
     with pytest.raises(InputError, match=r"--release 1\.2 is not TensorRT-LLM 1\.1\.0"):
-        installation.choose("auto", tmp_path, "1.2")
+        choose_installation("auto", tmp_path, "1.2")
     monkeypatch.syspath_prepend(tmp_path)
-    assert installation.choose("auto", None, "1.1").root == tmp_path
-    assert installation.choose("auto", None, "1.2") is None
+    assert choose_installation("auto", None, "1.1").root == tmp_path
+    assert choose_installation("auto", None, "1.2") is None
     with pytest.raises(InputError, match="would build the engine"):
-        installation.require_installed_release("1.2")
+        require_installed_release("1.2")
 
 
 LATER_FIELDS = {
@@ -169,15 +165,15 @@ LATER_FIELDS = {
 }
 
 
-@pytest.mark.parametrize("release", [None, "1.2"])
+@pytest.mark.parametrize("release", ["0.17.0.dev", "1.2"])
 def test_a_later_checkpoints_fields_are_no_misspellings(release):
     found = prepared(MODEL | LATER_FIELDS, release=release)
     assert not said(found, "model_config")
-    assert (found.model_config.release == DEFAULT_RELEASE) == (release is None)
+    assert (found.model_config.release == FIRST_RELEASE) == (release == "0.17.0.dev")
 
 
 def test_a_later_field_that_asks_for_something_is_named():
-    config = PretrainedConfig.from_dict(MODEL | {"residual_multiplier": 0.2, "mapping": {"enable_attention_dp": True}})
+    config = config_of(MODEL | {"residual_multiplier": 0.2, "mapping": {"enable_attention_dp": True}}, "0.17.0.dev")
     multiplier, parallelism = config.warnings
     assert "Use --release 0.17.0" in multiplier and "enable_attention_dp is set" in parallelism
 
@@ -189,6 +185,6 @@ def test_the_plugin_settings_of_a_file_count_as_in_its_release(tmp_path):
         json.dumps({"visualize_network": None, "lora_config": {"max_loras": None}, "plugin_config": plugins})
     )
     early, last, unnamed = (prepared(build_config=file, release=release) for release in ("0.18", "1.2", None))
-    assert [each.build_config.plugin_config.gemm_plugin for each in (early, last, unnamed)] == ["auto", None, "auto"]
+    assert [each.build_config.plugin_config.gemm_plugin for each in (early, last, unnamed)] == ["auto", None, None]
     assert "would drop gemm_plugin. They are not drawn" in said(last, "build_config")
-    assert "drawn as the file asks" in said(unnamed, "build_config") and unnamed.model_config.release.version == "1.2"
+    assert "They are not drawn" in said(unnamed, "build_config") and unnamed.model_config.release.version == "1.2"

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 
-from trtllm_lens.releases import DEFAULT_RELEASE, RELEASES, Version, release_of, untested
+from trtllm_lens.releases import FIRST_RELEASE, RELEASES, Version, release_of, untested
 
 
 def test_versions_are_ordered_as_they_were_published():
@@ -38,7 +38,7 @@ def test_any_version_text_finds_the_data_that_holds_for_it(version, tensorrt, is
 
 
 def test_no_version_means_the_default_release():
-    assert release_of(None) == release_of(DEFAULT_RELEASE.version) == DEFAULT_RELEASE
+    assert release_of(None) == release_of(FIRST_RELEASE.version) == FIRST_RELEASE
 
 
 def test_a_release_travels_to_a_worker_and_is_not_copied_with_a_config():

@@ -7,26 +7,26 @@ from small_models import small_llama
 
 import trtllm_lens
 from trtllm_lens import BuildConfig, InputError, PluginConfig, PretrainedConfig
-from trtllm_lens.config.conversion import read_options, reconverted
-from trtllm_lens.config.resolve import resolve
-from trtllm_lens.config.section import Section
-from trtllm_lens.frontends.embedded import LLaMAForCausalLM, define
-from trtllm_lens.releases import DEFAULT_RELEASE
+from trtllm_lens.backends.tensorrt.config.conversion import read_options, reconverted
+from trtllm_lens.backends.tensorrt.config.fields import ConfigFields
+from trtllm_lens.backends.tensorrt.config.resolve import resolve
+from trtllm_lens.backends.tensorrt.embedded import LLaMAForCausalLM, define
+from trtllm_lens.releases import FIRST_RELEASE
 from trtllm_lens.trt.walk import walk
 
 PACKAGE = Path(trtllm_lens.__file__).parent
 VERSION_IN_HAND = r"(?i)release\S*\.(number|since|series|version)\b|\bVersion\.parse"
-MADE_UP = DEFAULT_RELEASE.changed(
+MADE_UP = FIRST_RELEASE.changed(
     "7.7.0",
-    quant_algos=(*DEFAULT_RELEASE.quant_algos, "FP3"),
+    quant_algos=(*FIRST_RELEASE.quant_algos, "FP3"),
     all_reduce_strategies=("NCCL", "AUTO", "UB"),
-    plugin_defaults={**DEFAULT_RELEASE.plugin_defaults, "tokens_per_block": 16},
+    plugin_defaults={**FIRST_RELEASE.plugin_defaults, "tokens_per_block": 16},
     reduce_fusion_architectures=(),
 )
 
 
 def made_up_config(**fields):
-    return PretrainedConfig.from_section(Section(small_llama(**fields), "config", release=MADE_UP))
+    return PretrainedConfig.from_fields(ConfigFields(small_llama(**fields), "config", release=MADE_UP))
 
 
 def test_a_releases_data_decides_what_a_config_may_hold():

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from references import ROOT, SHARED, SHARED_CASES, needs_shared
 from sketches import Sketch, decoder
 
-from trtllm_lens.errors import LensError
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.file import read_network
 from trtllm_lens.render import layout, theme
@@ -85,22 +84,6 @@ def test_the_main_kinds_differ_in_greyscale():
     kinds = (Kind.GEMM, Kind.ATTENTION, Kind.NORM, Kind.COMMUNICATION, Kind.ELEMENTWISE)
     for a, b in itertools.combinations(kinds, 2):
         assert abs(lightness(a) - lightness(b)) > 20 or theme.LOOKS[a].outline != theme.LOOKS[b].outline
-
-
-def test_without_any_graphviz_the_error_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pygraphviz", None)
-    monkeypatch.setenv("PATH", "")
-    with pytest.raises(LensError, match="pip install pygraphviz"):
-        run_dot("digraph {}", "svg")
-
-
-@pytest.mark.skipif(os.name == "nt", reason="the stand-in for dot is a shell script")
-def test_without_the_wheel_the_system_dot_is_run(tmp_path, monkeypatch):
-    (tmp_path / "dot").write_text('#!/bin/sh\nread -r source\necho "$1 $source"\n')
-    (tmp_path / "dot").chmod(0o755)
-    monkeypatch.setitem(sys.modules, "pygraphviz", None)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert run_dot("digraph {}\n", "json0") == b"-Tjson0 digraph {}\n"
 
 
 @needs_shared

@@ -4,15 +4,15 @@ import pytest
 from msgspec.structs import replace
 from recordings import NAMES, RECORDED, recording, with_attrs
 
-from trtllm_lens.analysis.results import Finding
+from trtllm_lens.backends.base import Built
 from trtllm_lens.builder.rank import Pictures, finish_rank
 from trtllm_lens.cli.main import trtllm_lens
 from trtllm_lens.errors import InputError
-from trtllm_lens.frontends.base import Built
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.render.compose import compose
 from trtllm_lens.render.faults import in_generation
 from trtllm_lens.render.picture import draw
+from trtllm_lens.results import Finding
 
 
 def cards(view, module=""):

@@ -1,168 +1,173 @@
-"""Whether a build fits a GPU, and the fewest such GPUs that it would fit."""
+"""Whether a deployment fits a GPU, how much KV cache it is left with, and the fewest such GPUs that it would fit."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from trtllm_lens.analysis.candidates import NODE_SIZE, PARALLELISM_CODES
-from trtllm_lens.analysis.capacity import KV_SHARE, cache_tokens, sequences_held
-from trtllm_lens.analysis.fixes import TrialBuild
-from trtllm_lens.analysis.gpus import Gpu
-from trtllm_lens.analysis.results import RESERVE_BYTES, Adjustment, Finding, Fit, Memory, change
-from trtllm_lens.analysis.review import review_setup
-from trtllm_lens.analysis.setup import Flags, Setup
-from trtllm_lens.analysis.shortage import batch_text, lacks_batch, overflow_text
+from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.errors import BuildError
+from trtllm_lens.printable import format_bytes
+from trtllm_lens.results import (
+    PARALLELISM_CODES,
+    STAGE_CODES,
+    CachePool,
+    Finding,
+    Fit,
+    Memory,
+    MemoryPart,
+    Review,
+    Verdict,
+)
+from trtllm_lens.spec.deployment import CacheSettings, Change, Deployment
+from trtllm_lens.spec.gpus import Gpu
+from trtllm_lens.spec.parallelism import NODE_SIZE, layouts
 
-# The activation estimate was never this far above a logged figure.
-_SURE_SHARE = 0.8
+# The reviews of a deployment's first and last rank, or None where they cannot be built here. It raises BuildError for
+# one that has no network. Unless its second argument asks for the whole model, that may be cut to a few blocks.
+TrialBuild = Callable[[Deployment, bool], Sequence[Review] | None]
+
 _MOST_RANKS = 64
-_SMALL_BATCH = 8
-_LORA_SHARE = 0.02  # Of the free memory, for the cache of adapters (peftCacheManagerConfig.h).
-_LIMITS = ("max_batch_size", "max_num_tokens", "max_input_len", "max_seq_len")
-# The switches that cost memory, each with the value that does and its word.
-_COSTLY = {
-    "context_fmha": (False, "disable"),
-    "streamingllm": (True, "enable"),
-    "gather_context_logits": (True, ""),
-    "gather_generation_logits": (True, ""),
-}
+# A user who sets both has said what load the GPU is to carry.
+_LOAD_LIMITS = frozenset({"max_batch_size", "max_seq_len"})
 
 
-def measure_fit(ranks: Sequence[Memory], gpu: Gpu, setup: Setup | None, kv_share: float = KV_SHARE) -> Fit:
-    flags, needed = setup.flags if setup else None, max(rank.needed_bytes for rank in ranks)
-    block = flags.tokens_per_block if flags and flags.is_paged else 1
-    share = kv_share * (1 - _LORA_SHARE) if flags and flags.lora_plugin else kv_share
-    rooms = [(gpu.memory_bytes - rank.needed_bytes, rank.kv_bytes_per_token) for rank in ranks]
-    tokens = min((cache_tokens(free, size, share, block) for free, size in rooms if size), default=None)
-    fit = Fit(gpu, needed <= gpu.memory_bytes, needed, tokens)
-    if tokens is None or not (flags and flags.max_seq_len):
-        return fit
-    sequences = sequences_held(tokens, flags.max_seq_len, block, flags.max_beam_width)
-    return replace(fit, sequences=sequences, sequence_length=flags.max_seq_len)
-
-
-def serves(fit: Fit) -> bool:
-    """Whether it fits with room for one longest sequence, in all its beams."""
-    return fit.fits and 0 not in (fit.kv_tokens_left, fit.sequences)
-
-
-def smallest_parallelism(
-    ranks: Sequence[Memory], gpu: Gpu, setup: Setup, trial: TrialBuild, kv_share: float = KV_SHARE
-) -> tuple[int, int] | None:
-    """The tp_size and pp_size of the fewest GPUs that serve, with tensor parallelism first and within a node."""
-    mapping = setup.model.mapping
-    for tp_size, pp_size in _layouts(setup):
-        scaled = scaled_memory(ranks, setup, tp_size * pp_size)
-        if (tp_size, pp_size) == (mapping.tp_size, mapping.pp_size):
-            candidate = ranks
-        elif min(rank.weights_bytes for rank in scaled) > 1.5 * gpu.memory_bytes:
-            continue
-        else:
-            candidate = _memory_of(setup.changed(tp_size=tp_size, pp_size=pp_size), trial, gpu, scaled)
-        if candidate and serves(measure_fit(candidate, gpu, setup, kv_share)):
-            return tp_size, pp_size
+def no_trial(deployment: Deployment, whole: bool) -> None:
     return None
 
 
-def _layouts(setup: Setup) -> Iterator[tuple[int, int]]:
-    """Those that the rules find no fault with, by the number of GPUs."""
-    for count in range(1, _MOST_RANKS // setup.model.mapping.cp_size + 1):
-        for tp_size in range(min(count, NODE_SIZE), 0, -1):
-            pp_size = count // tp_size
-            if count % tp_size == 0 and setup.model.fills_stages(pp_size):
-                findings = review_setup(setup.changed(tp_size=tp_size, pp_size=pp_size))
-                if not any(finding.code in PARALLELISM_CODES for finding in findings):
-                    yield tp_size, pp_size
+def measure_fit(ranks: Sequence[Memory], deployment: Deployment, gpu: Gpu) -> Fit:
+    """The tokens that are left are those of the blocks with the longest window."""
+    limits, block = deployment.limits, max(deployment.cache.tokens_per_block, 1)
+    needed = max(rank.needed_bytes for rank in ranks)
+    rooms = [_pool_tokens(rank, deployment.cache, gpu) for rank in ranks if rank.pools]
+    fit = Fit(gpu, needed <= gpu.memory_bytes, needed, min((room[-1][1] for room in rooms), default=None))
+    if not (rooms and limits.max_seq_len):
+        return fit
+    sequences, lengths = [], [limits.max_seq_len]
+    for pool, tokens in itertools.chain(*rooms):
+        window = min(pool.window or limits.max_seq_len, limits.max_seq_len)
+        sequences.append(sequences_held(tokens, window, block, limits.max_beam_width))
+        if not sequences[-1]:
+            lengths.append(tokens // max(limits.max_beam_width, 1))
+    return replace(fit, sequences=min(sequences), sequence_length=limits.max_seq_len, longest_held=min(lengths))
 
 
-def scaled_memory(ranks: Sequence[Memory], setup: Setup, gpus: int) -> list[Memory]:
-    """A guess at the memory of the setup's ranks on another number of GPUs."""
-    return [_scaled(rank, setup.model.mapping.tp_size * setup.model.mapping.pp_size / gpus) for rank in ranks]
+def _pool_tokens(memory: Memory, cache: CacheSettings, gpu: Gpu) -> list[tuple[CachePool, int]]:
+    """As `configure_kv_cache_capacity` in pyexecutor/_util.py. kvCacheManager.cpp gives the pools equal shares."""
+    budget = int(max(gpu.memory_bytes - memory.needed_bytes, 0) * (cache.fraction * cache.usable))
+    caps = (cache.max_bytes, cache.max_tokens * (memory.kv_bytes_per_token or 0))
+    share, block = min([budget, *filter(None, caps)]) // len(memory.pools), max(cache.tokens_per_block, 1)
+    return [(pool, share // (pool.bytes_per_token * block) * block) for pool in memory.pools]
 
 
-def _scaled(memory: Memory, factor: float) -> Memory:
-    weights, kv = int(memory.weights_bytes * factor), int((memory.kv_bytes_per_token or 0) * factor)
-    return replace(memory, weights_bytes=weights, kv_bytes_per_token=kv, state_bytes=int(memory.state_bytes * factor))
+def sequences_held(tokens: int, length: int, tokens_per_block: int = 1, beams: int = 1) -> int:
+    """How many requests of `length` tokens a cache of `tokens` holds at once. Each beam takes whole blocks."""
+    block = max(tokens_per_block, 1)
+    return tokens // block // (-(-max(length, 1) // block) * max(beams, 1))
 
 
-def _memory_of(setup: Setup, trial: TrialBuild, gpu: Gpu, scaled: Sequence[Memory]) -> Sequence[Memory]:
-    try:
-        reviews = trial(setup, True)
-    except BuildError:
-        return ()
-    return [review.memory_on(gpu) for review in reviews] if reviews else scaled
-
-
-def check_fit(fit: Fit, ranks: Sequence[Memory], setup: Setup | None, given: Collection[str] = ()) -> Iterator[Finding]:
-    """`given` are the limits that the user set."""
-    flags, gpu = setup.flags if setup else None, fit.gpu
-    fullest = max(ranks, key=lambda rank: rank.needed_bytes)
-    changes = [change(tp_size=fit.smallest[0], pp_size=fit.smallest[1])] if fit.smallest else []
-    fix = "Use a larger GPU, or more of them."
-    if not fit.fits:
-        # A server may be started with a smaller batch than the engine's, which shrinks the run time's buffers.
-        least = fullest.weights_bytes + fullest.state_bytes + _SURE_SHARE * fullest.activation_bytes
-        is_certain = least > gpu.memory_bytes and not (flags and flags.weight_streaming)
-        if fullest.weights_bytes + RESERVE_BYTES < gpu.memory_bytes:
-            fix += " The weights fit, so lower limits may be enough."
-            changes += _lower_limits(fullest, gpu, flags) if flags else ()
-        message = overflow_text(fit, fullest, _drivers(setup) if setup else {})
-        yield Finding("does-not-fit", "error" if is_certain else "warning", "", message, fix, changes=tuple(changes))
-    elif flags and not serves(fit):
-        beams = max(flags.max_beam_width, 1)
-        message = (
-            f"About {fit.kv_tokens_left} tokens of KV cache are left on {gpu.name}, "
-            f"less than one sequence of max_seq_len {flags.max_seq_len}{f' in {beams} beams' * (beams > 1)}."
+def scaled_memory(ranks: Sequence[Memory], old: Deployment, new: Deployment) -> list[Memory]:
+    """A guess at the memory of a changed deployment, from its number of GPUs and its batch."""
+    share = old.parallelism.world_size / new.parallelism.world_size
+    batch = max(new.limits.max_batch_size, 1) / max(old.limits.max_batch_size, 1)
+    return [
+        replace(
+            rank,
+            weights_bytes=int(rank.weights_bytes * share),
+            state_bytes=int(rank.state_bytes * share * batch),
+            logits_bytes=int(rank.logits_bytes * batch)
+            if "max_batch_size" in rank.logits_settings
+            else rank.logits_bytes,
+            pools=tuple(replace(x, bytes_per_token=max(int(x.bytes_per_token * share), 1)) for x in rank.pools),
         )
-        changes += [*_shorter(fit, flags, 1), *_lower_limits(fullest, gpu, flags, ("max_batch_size",))]
-        yield Finding("kv-cache-short", "warning", "", message, fix, changes=tuple(changes))
-    elif setup and flags and lacks_batch(fit, batch := flags.max_batch_size, {*given, *setup.changed_settings}):
-        lower = (change(max_batch_size=fit.sequences), *_shorter(fit, flags, batch))
-        yield Finding("batch-exceeds-cache", "warning", "", batch_text(fit, batch), fix, changes=lower)
+        for rank in ranks
+    ]
 
 
-def _drivers(setup: Setup) -> dict[str, object]:
-    """The settings that a part may be blamed on, as they are typed."""
-    drivers: dict[str, object] = {name: getattr(setup.model.mapping, name) for name in ("tp_size", "pp_size")}
-    if flags := setup.flags:
-        drivers |= {name: getattr(flags, name) for name in _LIMITS}
-        drivers |= {name: word for name, (value, word) in _COSTLY.items() if getattr(flags, name) is value}
-    return drivers
+def smallest_parallelism(
+    ranks: Sequence[Memory], deployment: Deployment, gpu: Gpu, trial: TrialBuild
+) -> tuple[int, int] | None:
+    """The tp_size and pp_size of the fewest GPUs that serve, with tensor parallelism first and within a node.
+
+    It takes many trials, so it is sought only where they are quick.
+    """
+    backend, present = backend_of(deployment), deployment.parallelism
+    if deployment.unread or not backend.is_quick:
+        return None
+    for layout in layouts(range(1, _MOST_RANKS // present.cp_size + 1), NODE_SIZE):
+        changed = deployment.changed(Change(tp_size=layout.tp_size, pp_size=layout.pp_size))
+        memory: Sequence[Memory] = scaled_memory(ranks, deployment, changed)
+        if min(rank.weights_bytes for rank in memory) > 1.5 * gpu.memory_bytes:
+            continue
+        if any(found.code in PARALLELISM_CODES or found.code in STAGE_CODES for found in backend.foresee(changed)):
+            continue
+        if (layout.tp_size, layout.pp_size) != (present.tp_size, present.pp_size):
+            try:
+                memory = [review.memory_on(gpu) for review in trial(changed, True) or ()] or memory
+            except BuildError:
+                continue
+        if measure_fit(memory, deployment, gpu).serves:
+            return layout.tp_size, layout.pp_size
+    return None
 
 
-def _shorter(fit: Fit, flags: Flags, sequences: int) -> Iterator[Adjustment]:
-    """The max_seq_len at which the cache holds so many sequences."""
-    block = max(flags.tokens_per_block, 1) if flags.is_paged else 1
-    length = (fit.kv_tokens_left or 0) // (sequences * max(flags.max_beam_width, 1) * block) * block
-    if length > flags.max_draft_len:  # The build adds the drafts.
-        yield change(max_seq_len=length - flags.max_draft_len)
+def check_fit(fit: Fit, ranks: Sequence[Memory], deployment: Deployment) -> Iterator[Finding]:
+    backend, batch = backend_of(deployment), deployment.limits.max_batch_size
+    fullest = max(ranks, key=lambda rank: rank.needed_bytes)
+    if not fit.fits:
+        is_certain = backend.least_bytes(deployment, fullest) > fit.gpu.memory_bytes
+        message = _overflow_text(fit, fullest, backend.drivers(deployment))
+        shortage = Finding("does-not-fit", "error" if is_certain else "warning", "", message)
+    elif fit.sequences == 0:
+        shortage = Finding("kv-cache-short", "warning", "", backend.short_cache_text(deployment, fit))
+    elif _LOAD_LIMITS.issubset(deployment.given) and fit.sequences and fit.sequences < batch:
+        message = (
+            f"The KV cache that is left on {fit.gpu.name} holds {fit.sequences} of the {batch} sequences of "
+            f"{fit.sequence_length} tokens that max_batch_size and max_seq_len allow. The others would wait."
+        )
+        shortage = Finding("batch-exceeds-cache", "warning", "", message)
+    else:
+        return
+    yield backend.relieve(deployment, shortage, fit, fullest)
 
 
-def _lower_limits(memory: Memory, gpu: Gpu, flags: Flags, limits: Sequence[str] = _LIMITS) -> Iterator[Adjustment]:
-    """Each costly switch turned over, and each limit as low as its own parts need it. A trial shows which works."""
-    parts = memory.parts
-    for name, (value, _) in _COSTLY.items():
-        if getattr(flags, name) is value and any(name in part.settings for part in parts):
-            yield change(**{name: not value})
-    room = gpu.memory_bytes - memory.weights_bytes - RESERVE_BYTES
-    sequence = (memory.kv_bytes_per_token or 0) * flags.max_seq_len * flags.max_beam_width / KV_SHARE
-    rest = memory.needed_bytes - memory.weights_bytes - RESERVE_BYTES
-    excess = rest - (room - sequence if sequence < room else room / 2)
-    for name in limits if excess > 0 else ():
-        driven = sum(part.bytes for part in parts if name in part.settings)
-        if (limit := getattr(flags, name)) > 1 and (driven > excess or name != "max_seq_len"):
-            factor = max(1 - excess / (driven if driven > excess else rest), 0)
-            factor **= 0.5 if name == "max_input_len" else 1  # Unfused attention grows with the prompt's square.
-            yield change(**{name: _power_of_two(limit * factor)})
-    if sequence >= room > 0:  # No batch is small enough while sequences are this long.
-        batch = min(flags.max_batch_size, _SMALL_BATCH)
-        length = _power_of_two((room - memory.activation_bytes) / sequence * flags.max_seq_len / max(batch, 1))
-        if length > flags.max_input_len and batch < flags.max_batch_size:
-            yield change(max_batch_size=batch, max_seq_len=length)
+def _overflow_text(fit: Fit, memory: Memory, settings: Mapping[str, object]) -> str:
+    """The two largest parts, each with those of `settings` that drive it."""
+    first, second = (_part_text(part, settings) for part in sorted(memory.parts, key=lambda part: -part.bytes)[:2])
+    return (
+        f"Rank {memory.rank} needs about {format_bytes(memory.needed_bytes)} before any KV cache, and {fit.gpu.name} "
+        f"has {format_bytes(fit.gpu.memory_bytes)}. The largest part is {first}, and the next is {second}."
+    )
 
 
-def _power_of_two(most: float) -> int:
-    return 1 << max(int(most), 1).bit_length() - 1
+def _part_text(part: MemoryPart, settings: Mapping[str, object]) -> str:
+    drivers = ", ".join(f"{name} {settings[name]}".strip() for name in part.settings if name in settings)
+    return f"{format_bytes(part.bytes)} of {part.name}" + (f" ({drivers})" if drivers else "")
+
+
+def fit_lines(verdict: Verdict) -> list[str]:
+    """A verdict's fit in words, for the terminal and the page."""
+    fit = verdict.fit
+    if fit is None:
+        kernels = f"Needs SM {verdict.least_sm} or later. " if verdict.least_sm else ""
+        serving = ", ".join(verdict.serving_gpus) or "none of the usual GPUs"
+        return [f"{kernels}Should fit: {serving}. See more with --gpu NAME."]
+    needed = f"about {format_bytes(fit.needed_bytes)} of {format_bytes(fit.gpu.memory_bytes)}"
+    line = f"{'Fits' if fit.fits else 'Does not fit'} the memory of {fit.gpu.name}: {needed}"
+    if fit.fits and any(_lacks_kernels(finding) for finding in verdict.findings):
+        return [f"{fit.gpu.name} has the memory, {needed}, but not the kernels in this release."]
+    if fit.fits and fit.kv_tokens_left is not None:
+        line += f", which leaves about {fit.kv_tokens_left:,} tokens of KV cache"
+    if fit.fits and fit.sequences is not None:
+        line += f": {fit.sequences:,} sequence{'s' * (fit.sequences != 1)} of {fit.sequence_length:,} tokens"
+    if not fit.smallest:
+        return [f"{line}."]
+    smallest = f"TP {fit.smallest[0]} × PP {fit.smallest[1]}"
+    return [f"{line}.", f"The smallest parallelism that fits, with one sequence of max_seq_len: {smallest}."]
+
+
+def _lacks_kernels(finding: Finding) -> bool:
+    return finding.code == "gpu-too-new" or (finding.code == "gpu-lacks-kernel" and finding.severity == "error")

@@ -4,31 +4,24 @@ from __future__ import annotations
 
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from enum import IntEnum, auto
-from typing import Any
 
 from msgspec.structs import replace
 
-from trtllm_lens.analysis.candidates import PARALLELISM_CODES, STAGE_CODES, SettingChanges, candidates, other_layouts
-from trtllm_lens.analysis.results import Finding, Review
-from trtllm_lens.analysis.review import review_setup
-from trtllm_lens.analysis.setup import Setup
+from trtllm_lens.analysis.fit import TrialBuild, check_fit, measure_fit, no_trial, scaled_memory, smallest_parallelism
+from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.errors import BuildError, InputError
 from trtllm_lens.printable import either
+from trtllm_lens.results import PARALLELISM_CODES, STAGE_CODES, SYMPTOM_CODES, Finding, Review
+from trtllm_lens.spec.deployment import Change, Deployment
+from trtllm_lens.spec.gpus import Gpu
 
-# The reviews of a setup's first and last rank, or None where they cannot be built here. It raises BuildError for a
-# setup that has no network. With `whole` false, it may cut the model to a block for each stage.
-TrialBuild = Callable[[Setup, bool], Sequence[Review] | None]
-# What the user's GPU would make of a changed setup, from its reviews where it has them.
-GpuRules = Callable[[Setup, Sequence[Review] | None], Sequence[Finding]]
-
-# What stopped a front end may be the effect of a fault that the rules can name.
-SYMPTOM_CODES = ("tensorrt-rejects", "upstream-refuses", "plugin-signature")
 # Their own advice names no setting, so it stands where no change works.
 _GPU_CODES = ("gpu-lacks-kernel", "fmha-fallback", "does-not-fit", "kv-cache-short", "batch-exceeds-cache")
-_MOST_OFFERED = 6
 _MOST_COMBINED = 12
+_MOST_SLOW_TRIALS = 4
 
 
 class _Grade(IntEnum):
@@ -40,21 +33,22 @@ class _Grade(IntEnum):
     FAILS = auto()
 
 
-def no_trial(setup: Setup, whole: bool) -> None:
-    return None
+@dataclass(frozen=True)
+class _Outcome:
+    """The errors and warnings that a change leaves. `reviews` is empty where it was not built."""
+
+    findings: Sequence[Finding]
+    reviews: Sequence[Review] = ()
 
 
 def with_fixes(
-    findings: Sequence[Finding], setup: Setup, trial: TrialBuild, on_gpu: GpuRules | None = None
+    findings: Sequence[Finding], deployment: Deployment, reviews: Sequence[Review], gpu: Gpu | None, trial: TrialBuild
 ) -> list[Finding]:
-    """The findings, each with the changes that clear it where there are changes to try."""
-    search = _Search(setup, trial, on_gpu, findings)
+    """The findings, each with the changes that clear it. With a `gpu`, a change has to run there, and to fit."""
+    search = _Search(deployment, _Outcome(findings, reviews), gpu, trial)
     fixed = [replace(finding, fix=search.fix(finding), changes=()) for finding in findings]
-    return [replace(found, fix=found.fix or search.cure) if found.code in SYMPTOM_CODES else found for found in fixed]
-
-
-def _is_fault(finding: Finding) -> bool:
-    return finding.severity == "error" or finding.code in PARALLELISM_CODES or finding.code == "does-not-fit"
+    cause = search.likely_cause(fixed)
+    return [replace(found, fix=found.fix or cause) if found.code in SYMPTOM_CODES else found for found in fixed]
 
 
 def _kind(finding: Finding) -> str:
@@ -63,83 +57,124 @@ def _kind(finding: Finding) -> str:
 
 
 class _Search:
-    def __init__(self, setup: Setup, trial: TrialBuild, on_gpu: GpuRules | None, present: Sequence[Finding]) -> None:
-        self.setup = setup
-        self.trial = trial
-        self.on_gpu = on_gpu
-        self.cure = ""
-        self._present = {(_kind(finding), finding.severity) for finding in present}
-        self._predicted: dict[str, list[Finding]] = {}
-        self._built: dict[str, list[Finding]] = {}
-        self._unbuilt: set[str] = set()
+    def __init__(self, deployment: Deployment, present: _Outcome, gpu: Gpu | None, trial: TrialBuild) -> None:
+        self.deployment, self.present, self.gpu, self.trial = deployment, present, gpu, trial
+        self.backend = backend_of(deployment)
+        self._known = {(_kind(finding), finding.severity) for finding in present.findings}
+        self._foreseen: dict[Change, _Outcome] = {}
+        self._tried: dict[Change, _Outcome] = {}
+        self._cured: set[str] = set()
+        # Where trials are slow, a change that brings a warning is good enough to end the search.
+        self._enough = _Grade.CLEAN if self.backend.is_quick else _Grade.WITH_NEW_WARNING
 
     def fix(self, finding: Finding) -> str:
-        options = candidates(finding, self.setup)
+        options = self._candidates(finding, self.deployment, self.present)
         if not options:
             return finding.fix
-        grades = [self._grade(change, finding) for change in options]
-        if finding.severity != "error" and "--" in finding.fix and _Grade.FAILS not in grades:
+        grades = self._grades(options, finding)
+        if finding.severity != "error" and "--" in finding.fix and _Grade.FAILS not in grades.values():
             return finding.fix  # The rule's own words, which name these changes.
-        best = min(grades)
-        working = [change for change, grade in zip(options, grades, strict=True) if grade is best]
+        best = min(grades.values())
+        working = [change for change, grade in grades.items() if grade is best]
         further = self._further(finding, options)
-        while best is not _Grade.CLEAN and (change := next(further, None)):
+        while best > self._enough and (change := next(further, None)):
             if (grade := self._grade(change, finding)) < best:
                 best, working = grade, [change]
-        if best is _Grade.OTHER_FAULTS_STAY:
-            return f"{_offer(working)} would clear this fault, though not the others."
         if best is _Grade.FAILS:
             return finding.fix if finding.code in _GPU_CODES else self._dead_end(finding, options)
-        was_built = self._unbuilt.isdisjoint(map(repr, working))
-        fix = f"{_offer(working)} would {'work' if was_built else 'pass these checks'}."
-        if finding.severity == "error" and finding.code not in _GPU_CODES:
-            self.cure = self.cure or f"It probably follows from {finding.code}. {fix}"
-        return fix + self._on_as_many_ranks(finding, working)
+        offer = self.backend.offer(self.deployment, working)
+        if best is _Grade.OTHER_FAULTS_STAY:
+            return f"{offer} would clear this fault, though not the others."
+        self._cured.add(finding.code)
+        was_built = all(self._outcome(change, finding).reviews for change in working)
+        return f"{offer} would {'work' if was_built else 'pass these checks'}.{self._on_as_many(finding, working)}"
 
-    def _dead_end(self, finding: Finding, options: Sequence[SettingChanges]) -> str:
-        tried = either(dict.fromkeys(name for change in options for name in change if name != "paged_kv_cache"))
-        cleared = [left for change in options if not self._stays(finding, left := self._left(change, finding))]
-        if codes := dict.fromkeys(found.code for left in cleared for found in left if self._is_new_fault(found)):
+    def likely_cause(self, findings: Sequence[Finding]) -> str:
+        """The fix of a symptom. What a GPU lacks cannot stop a front end whose networks do not depend on it."""
+        unrelated = SYMPTOM_CODES if self.backend.follows_gpu else (*SYMPTOM_CODES, *_GPU_CODES)
+        causes = [found for found in findings if found.severity == "error" and found.code not in unrelated]
+        if cured := next((found for found in causes if found.code in self._cured), None):
+            return f"It probably follows from {cured.code}. {cured.fix}"
+        return f"It probably follows from {causes[0].code}." if causes else ""
+
+    def _candidates(self, finding: Finding, deployment: Deployment, outcome: _Outcome) -> list[Change]:
+        gpu, memory = self.gpu, [review.memory for review in outcome.reviews]
+
+        def should_fit(changed: Deployment) -> bool:
+            assert gpu
+            fit = measure_fit(scaled_memory(memory, deployment, changed), changed, gpu)
+            step = min(changed.limits.max_seq_len, changed.limits.max_num_tokens)
+            return fit.fits and (fit.sequences is None or fit.longest_held >= step)
+
+        faults = {found.code for found in outcome.findings if found.is_fault}
+        return self.backend.candidates(deployment, finding, faults, should_fit if gpu and memory else None)
+
+    def _grades(self, options: Sequence[Change], finding: Finding) -> dict[Change, _Grade]:
+        grades = {}
+        for change in options:
+            grades[change] = self._grade(change, finding)
+            if not self.backend.is_quick and grades[change] <= self._enough:
+                break
+        return grades
+
+    def _dead_end(self, finding: Finding, options: Sequence[Change]) -> str:
+        tried = either(dict.fromkeys(name for change in options for name in change))
+        left = {change: self._outcome(change, finding).findings for change in options}
+        faults = [
+            (change, found)
+            for change in options
+            if not self._stays(finding, left[change])
+            for found in left[change]
+            if self._is_new_fault(found)
+        ]
+        if faults and all(found.code == "upstream-refuses" for _, found in faults):
+            offer = self.backend.offer(self.deployment, [faults[0][0]])
+            return f"{offer} would pass these checks, but TensorRT-LLM then stops: {faults[0][1].message}"
+        if faults:
+            codes = dict.fromkeys(found.code for _, found in faults)
             return f"No other {tried} clears it without a fault of another kind: {either(codes)}."
         return f"No other {tried} clears it. Change the model or its quantization."
 
-    def _further(self, finding: Finding, options: Sequence[SettingChanges]) -> Iterator[SettingChanges]:
+    def _further(self, finding: Finding, options: Sequence[Change]) -> Iterator[Change]:
         """Changes of several settings, for where none of one is enough."""
         if finding.code in PARALLELISM_CODES | STAGE_CODES:
-            yield from other_layouts(self.setup)
+            yield from self.backend.other_layouts(self.deployment)
         yield from itertools.islice(self._combined(finding, options), _MOST_COMBINED)
 
-    def _combined(self, finding: Finding, options: Sequence[SettingChanges]) -> Iterator[SettingChanges]:
+    def _combined(self, finding: Finding, options: Sequence[Change]) -> Iterator[Change]:
         """A change that runs into another fault goes on with what may clear that one."""
-        waiting, seen = deque(options), list(options)
+        waiting, seen = deque(options), set(options)
         while waiting:
-            left = self._left(begun := waiting.popleft(), finding)
-            if any(found.message == finding.message for found in left):
+            outcome = self._outcome(begun := waiting.popleft(), finding)
+            if any(found.message == finding.message for found in outcome.findings):
                 continue
-            obstacles = (found for found in left if found.code == finding.code or self._is_new_fault(found))
-            if (obstacle := next(obstacles, None)) and obstacle.code not in PARALLELISM_CODES:
-                for more in candidates(obstacle, self.setup.changed(**begun)):
-                    undoes = any(name in begun and isinstance(value, bool) for name, value in more.items())
-                    if not undoes and (change := begun | more) not in seen:
-                        seen.append(change)
-                        waiting.append(change)
-                        yield change
+            obstacles = (found for found in outcome.findings if found.code == finding.code or self._is_new_fault(found))
+            obstacle = next(obstacles, None)
+            if obstacle is None or obstacle.code in PARALLELISM_CODES or obstacle.code == "model-config":
+                continue
+            for more in self._candidates(obstacle, self.deployment.changed(begun), outcome):
+                undoes = any(name in begun and isinstance(value, bool) for name, value in more.items())
+                if not undoes and (change := begun.then(more)) not in seen:
+                    seen.add(change)
+                    waiting.append(change)
+                    yield change
 
-    def _on_as_many_ranks(self, finding: Finding, working: Sequence[SettingChanges]) -> str:
+    def _on_as_many(self, finding: Finding, working: Sequence[Change]) -> str:
         """Whoever asked for eight ranks may need the memory of eight GPUs."""
-        mapping = self.setup.model.mapping
+        present = self.deployment.parallelism
         offered = [change["tp_size"] for change in working if "tp_size" in change and "pp_size" not in change]
-        for change in other_layouts(self.setup):
-            is_fewer = 1 < change["tp_size"] < mapping.tp_size and change["tp_size"] in offered
+        for change in self.backend.other_layouts(self.deployment):
+            is_fewer = 1 < change["tp_size"] < present.tp_size and change["tp_size"] in offered
             if is_fewer and self._grade(change, finding) is _Grade.CLEAN:
-                return f" So would {_offer([change])}, on the same {mapping.tp_size * mapping.pp_size} GPUs."
+                offer = self.backend.offer(self.deployment, [change])
+                return f" So would {offer}, on the same {present.tp_size * present.pp_size} GPUs."
         return ""
 
-    def _grade(self, change: SettingChanges, finding: Finding) -> _Grade:
-        left = self._left(change, finding)
+    def _grade(self, change: Change, finding: Finding) -> _Grade:
+        left = self._outcome(change, finding).findings
         if self._stays(finding, left) or any(map(self._is_new_fault, left)):
             return _Grade.FAILS
-        if any(map(_is_fault, left)):
+        if any(found.is_fault for found in left):
             return _Grade.OTHER_FAULTS_STAY
         return _Grade.WITH_NEW_WARNING if any(map(self._is_new, left)) else _Grade.CLEAN
 
@@ -149,67 +184,57 @@ class _Search:
         return any(_kind(found) in alike for found in left)
 
     def _is_new(self, finding: Finding) -> bool:
-        return self._present.isdisjoint({(_kind(finding), finding.severity), (_kind(finding), "error")})
+        return self._known.isdisjoint({(_kind(finding), finding.severity), (_kind(finding), "error")})
 
     def _is_new_fault(self, finding: Finding) -> bool:
-        return _is_fault(finding) and self._is_new(finding)
+        return finding.is_fault and self._is_new(finding)
 
-    def _left(self, change: SettingChanges, finding: Finding) -> list[Finding]:
-        """The errors and warnings after the change. One that the rules already rule out is not built."""
+    def _outcome(self, change: Change, finding: Finding) -> _Outcome:
+        """A change that the rules already rule out is not built."""
         try:
-            setup = self.setup.changed(**change)
+            changed = self.deployment.changed(change)
         except InputError as error:  # A size is out of range.
-            return [Finding("model-config", "error", "", str(error))]
-        if (key := repr(change)) not in self._predicted:
-            self._predicted[key] = [found for found in review_setup(setup) if found.severity != "note"]
-        faults = [found for found in self._predicted[key] if _is_fault(found)]
-        if self._stays(finding, faults) or any(map(self._is_new_fault, faults)):
-            return self._predicted[key]
-        if key not in self._built:
-            self._built[key] = [found for found in self._build(setup, key) if found.severity != "note"]
-        return self._built[key]
+            return _Outcome([Finding("model-config", "error", "", str(error))])
+        if change not in self._foreseen:
+            self._foreseen[change] = _Outcome(_without_notes(self.backend.foresee(changed)))
+        foreseen = self._foreseen[change]
+        faults = [found for found in foreseen.findings if found.is_fault]
+        if (
+            self._stays(finding, faults)
+            or any(map(self._is_new_fault, faults))
+            or (faults and not self.backend.is_quick)
+        ):
+            return foreseen
+        if change not in self._tried:
+            self._tried[change] = self._try(changed, foreseen.findings)
+        return self._tried[change]
 
-    def _build(self, setup: Setup, key: str) -> Iterator[Finding]:
-        """Only the whole model tells whether it fits a GPU."""
+    def _try(self, changed: Deployment, foreseen: Sequence[Finding]) -> _Outcome:
+        findings: list[Finding] = []
+        reviews: Sequence[Review] = ()
         try:
-            reviews = self.trial(setup, self.on_gpu is not None)
+            if self.backend.is_quick or len(self._tried) < _MOST_SLOW_TRIALS:
+                reviews = self.trial(changed, self.gpu is not None) or ()  # Only the whole model tells whether it fits.
         except BuildError as error:
-            reviews = None
-            yield Finding(error.code, "error", "", error.problem)
-        if reviews:
-            yield from (finding for review in reviews for finding in review.findings)
-        else:
-            self._unbuilt.add(key)
-            yield from self._predicted[key]
-        if self.on_gpu:
-            yield from self.on_gpu(setup, reviews)
+            findings.append(Finding(error.code, "error", "", error.problem))
+        findings += [found for review in reviews for found in review.findings] if reviews else foreseen
+        if self.gpu:
+            findings += self._on_gpu(changed, reviews, self.gpu)
+        return _Outcome(_without_notes(findings), reviews)
+
+    def _on_gpu(self, changed: Deployment, reviews: Sequence[Review], gpu: Gpu) -> Iterator[Finding]:
+        """With no reviews, the present memory is scaled."""
+        yield from self.backend.check_gpu(changed, reviews, gpu)
+        memory = [review.memory_on(gpu) for review in reviews or self.present.reviews]
+        if not memory:
+            return
+        if not reviews:
+            memory = scaled_memory(memory, self.deployment, changed)
+        fit = measure_fit(memory, changed, gpu)
+        if reviews and not fit.serves:
+            fit = replace(fit, smallest=smallest_parallelism(memory, changed, gpu, no_trial))
+        yield from check_fit(fit, memory, changed)
 
 
-def _offer(changes: Sequence[SettingChanges]) -> str:
-    """`tp_size 1, 2 or 4, or group_size 64`. A change that holds another is left out."""
-    values: dict[str, list[str]] = {}
-    joint = []
-    for change in changes:
-        if len(change) == 1:
-            ((name, value),) = change.items()
-            values.setdefault(name, []).append(_spelled(value))
-        elif not any(other.items() < change.items() for other in changes):
-            joint.append(_together(change))
-    phrases = [f"{_named(name)} {either(options[:_MOST_OFFERED])}" for name, options in values.items()]
-    phrases += joint[:_MOST_OFFERED]
-    return ", or ".join(phrases) + ("," if len(phrases) > 1 else "")
-
-
-def _together(change: SettingChanges) -> str:
-    """The converter's settings, then the build's flags as they are typed."""
-    words = {name: f"{_named(name)} {_spelled(value)}" for name, value in change.items() if name != "paged_kv_cache"}
-    flags = " ".join(text for name, text in words.items() if not Setup.is_of_model(name))
-    return " with ".join(filter(None, [*(text for name, text in words.items() if Setup.is_of_model(name)), flags]))
-
-
-def _named(setting: str) -> str:
-    return setting if Setup.is_of_model(setting) else f"--{setting}"
-
-
-def _spelled(value: Any) -> str:
-    return "enable" if value is True else "disable" if value is None or value is False else str(value).lower()
+def _without_notes(findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.severity != "note"]

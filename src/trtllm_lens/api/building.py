@@ -1,4 +1,4 @@
-"""`build` and `parallel_build`, as TensorRT-LLM's users know them."""
+"""`trtllm-build`, `build` and `parallel_build`, as TensorRT-LLM's users know them."""
 
 from __future__ import annotations
 
@@ -6,30 +6,32 @@ import dataclasses
 import functools
 import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, overload
 
-from trtllm_lens.analysis.results import Verdict
+from trtllm_lens.analysis.verdict import Policy
 from trtllm_lens.api.engine import Engine, EngineConfig, Recorded
-from trtllm_lens.api.options import read_policy, take_workload, worker_count
-from trtllm_lens.builder.dry_run import Job, dry_run, judge
-from trtllm_lens.builder.rank import Pictures, finish_rank
+from trtllm_lens.api.options import read_policy, read_workers, take_workload
+from trtllm_lens.api.run import Job, Progress, keep_network, run
+from trtllm_lens.backends.tensorrt.config.build import BuildConfig
+from trtllm_lens.backends.tensorrt.embedded.frontend import EmbeddedBuild
+from trtllm_lens.backends.tensorrt.frontends import build_request, installation_for
+from trtllm_lens.backends.tensorrt.request import BuildRequest
+from trtllm_lens.backends.tensorrt.upstream.live import build_engines, build_live
+from trtllm_lens.builder.rank import Pictures
 from trtllm_lens.builder.results import CheckResult
-from trtllm_lens.builder.trials import Trials
 from trtllm_lens.builder.world import current_world
-from trtllm_lens.config.build import BuildConfig
-from trtllm_lens.config.notes import LOG_LEVELS
 from trtllm_lens.drawing import Graph
 from trtllm_lens.errors import BuildError, InputError
-from trtllm_lens.files import StrPath, make_folder
-from trtllm_lens.frontends.base import Built
-from trtllm_lens.frontends.choice import frontend_for, installation_for
-from trtllm_lens.frontends.embedded.frontend import EmbeddedBuild
-from trtllm_lens.frontends.plain import is_upstream_object
-from trtllm_lens.frontends.request import Request, chosen_settings, read_request
-from trtllm_lens.frontends.upstream.installation import installed
-from trtllm_lens.frontends.upstream.live import build_engines, build_live
+from trtllm_lens.files import StrPath
+from trtllm_lens.graph.network import Network
+from trtllm_lens.headless.installation import installed
 from trtllm_lens.printable import printable
+from trtllm_lens.results import Verdict
+from trtllm_lens.rtx_compile.target import Target
+from trtllm_lens.spec.notes import LOG_LEVELS, Note
+from trtllm_lens.spec.plain import is_upstream_object
 
 _LEVELS = {"error": logging.ERROR, "warning": logging.WARNING, "note": logging.INFO}
 
@@ -44,47 +46,75 @@ def build(model: Any, build_config: BuildConfig, **kwargs: Any) -> Engine:
     usage = take_workload(kwargs, kwargs.get("gpu"))
     policy = read_policy(kwargs.pop("gpu", None), kwargs.pop("strict", False), kwargs.pop("ignore", None), usage)
     request = _request(model, build_config, kwargs)
-    trials = Trials(frontend_for(request), request)
-    drawn: list[Built] = []
+    job = Job(request, policy, pictures=_pictures(request, Path()), visit=keep_network, raises=True)
+    networks: list[Network] = []
 
-    def draw(built: Built) -> None:
-        if pictures := _pictures(request, Path()):
-            make_folder(pictures.folder)
-        report = finish_rank(built, pictures, policy)
-        _log_findings(
-            judge([report], chosen_settings(request.settings or {}), policy=policy, trial=trials.reviews), "info"
-        )
-        drawn.append(built)
+    def draw(job: Job) -> None:
+        result = run(lambda: job)
+        _log_findings(result.verdict, "info")
+        networks.append(result.ranks[0].visited)
 
     installation = installation_for(request)
     if installation and is_upstream_object(model) and hasattr(model, "named_parameters"):
-        engine: Engine | None = build_live(installation, request, build_config, draw)
-        return engine or _recorded_engine(drawn[0])
-    prepared = trials.prepare(request)
+        live = build_live(installation, request, build_config, lambda x: draw(dataclasses.replace(job, at_hand=[x])))
+        return live or _engine(networks[0])
+    prepared = request.prepare()
     if not request.setting("dry_run"):
         raise _no_engine("Pass a model of TensorRT-LLM's own, or use parallel_build")
-    mapping = getattr(getattr(model, "config", model), "mapping", None)
-    rank = getattr(mapping, "rank", 0)
+    rank = getattr(getattr(getattr(model, "config", model), "mapping", None), "rank", 0)
     if rank >= prepared.world_size:
         raise InputError(f"The model's rank is {rank}, and the build has {prepared.world_size}. Use set_rank.")
-    (built,) = prepared.build([rank])
-    draw(built)
+    draw(dataclasses.replace(job, rank=rank))
     if isinstance(prepared, EmbeddedBuild):
-        config = EngineConfig(prepared.model_config, prepared.build_config, built.network.release or "")
-        return Engine(config, Graph(built.network))
-    return _recorded_engine(built)
+        config = EngineConfig(prepared.model_config, prepared.build_config, networks[0].release or "")
+        return Engine(config, Graph(networks[0]))
+    return _engine(networks[0])
 
 
-def _recorded_engine(built: Built) -> Engine:
-    network = built.network
+def _engine(network: Network) -> Engine:
     configs = Recorded(network.model_config or {}), Recorded(network.build_config or {})
     return Engine(EngineConfig(*configs, network.release or ""), Graph(network))
 
 
-def _request(source: Any, build_config: Any, flags: dict[str, Any], model_cls: type | None = None) -> Request:
+def _request(source: Any, build_config: Any, flags: dict[str, Any], model_cls: type | None = None) -> BuildRequest:
     if build_config is None or isinstance(build_config, str | os.PathLike):
         raise InputError(f"build_config is a {type(build_config).__name__}. Pass a BuildConfig.")
-    return read_request(source, {**flags, "build_config": build_config}, model_cls)
+    return build_request(source, {**flags, "build_config": build_config}, model_cls)
+
+
+def dry_build(
+    flags: Mapping[str, Any],
+    policy: Policy,
+    output_dir: StrPath,
+    *,
+    is_dry: bool,
+    visualize: bool | str | None,
+    detail: str | None,
+    focus: str | None,
+    kernels: Target | None,
+    workers: int | None,
+    verbose: bool,
+    progress: Progress,
+) -> CheckResult:
+    """What `trtllm-build --dry-run` does. `flags` are TensorRT-LLM's own."""
+
+    def make_job() -> Job:
+        request = build_request(None, flags, verbose=verbose)
+        if not (is_dry or request.setting("dry_run")):
+            raise InputError(
+                "TensorRT-LLM is not installed, so no engine can be built. "
+                "Add --dry-run to build only the network, or install tensorrt_llm."
+            )
+        count = read_workers(workers) or (1 if kernels else None)  # The ranks share one compile.
+        job = Job(request, policy, count, output_dir=Path(output_dir), kernels=kernels)
+        if wanted := visualize or request.setting("visualize_network"):
+            pictures = Pictures(Path(output_dir if wanted is True else wanted), detail or "overview", focus)
+            return dataclasses.replace(job, pictures=pictures)
+        idle = [name for name, value in (("detail", detail), ("focus", focus)) if value]
+        notes = [Note(name, "no-effect", f"{name} has no effect without --visualize-network.") for name in idle]
+        return dataclasses.replace(job, notes=tuple(notes))
+
+    return run(make_job, progress, current_world())
 
 
 def _from_source(
@@ -108,26 +138,27 @@ def _from_source(
     judging["usage"] = take_workload(kwargs, judging["gpu"])
     is_folder = isinstance(source, str | os.PathLike) and os.path.isdir(source)
 
-    def prepare() -> Job:
+    def read() -> tuple[BuildRequest, Policy]:
         if log_level not in LOG_LEVELS:
             raise InputError(f"log_level is {log_level!r}. Use one of: {', '.join(LOG_LEVELS)}.")
         policy = read_policy(**judging)
         checkpoint = ckpt_dir or (source if is_folder else None)
         request = _request(source, build_config, {**kwargs, "checkpoint_dir": checkpoint}, model_cls)
-        job = Job.of(Trials(frontend_for(request), request), policy, worker_count(workers))
+        request.prepare()
         installation = installation_for(request)
         if not request.setting("dry_run") and (installation is None or installation.headless):
             raise _no_engine(
                 "Leave the choice of front end and release open, and pass none of trtllm_lens's own models"
             )
-        return dataclasses.replace(job, output_dir=Path(output_dir), pictures=_pictures(request, Path(output_dir)))
+        return request, policy
 
     world = current_world()
-    job = world.together(prepare)
-    request, result = job.trials.request, None
+    (request, policy), result = world.together(read), None
+    pictures = _pictures(request, Path(output_dir))
+    job = Job(request, policy, read_workers(workers), output_dir=Path(output_dir), pictures=pictures, raises=True)
     is_dry = request.setting("dry_run")
     if is_dry or job.pictures or any(judging.values()):
-        result = dataclasses.replace(dry_run(job, world), release=job.trials.release)
+        result = run(lambda: job, world=world)
         if world.is_first:
             _log_findings(result.verdict, log_level)
         if is_dry or job.policy.strict:
@@ -184,7 +215,7 @@ def _no_engine(how: str) -> InputError:
     )
 
 
-def _pictures(request: Request, default: Path) -> Pictures | None:
+def _pictures(request: BuildRequest, default: Path) -> Pictures | None:
     wanted = request.setting("visualize_network")
     return Pictures(default if wanted is True else Path(wanted)) if wanted else None
 

@@ -6,9 +6,9 @@ import copy
 from dataclasses import dataclass
 from typing import Any
 
-from trtllm_lens.builder.engine_config import write_config
-from trtllm_lens.config.build import BuildConfig
-from trtllm_lens.config.model import PretrainedConfig
+from trtllm_lens.backends.tensorrt.config.build import BuildConfig
+from trtllm_lens.backends.tensorrt.config.model import PretrainedConfig
+from trtllm_lens.builder.rank import write_config
 from trtllm_lens.drawing import Graph
 from trtllm_lens.files import StrPath, make_folder
 from trtllm_lens.releases import release_of

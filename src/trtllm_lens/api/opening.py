@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -46,7 +47,7 @@ def read_any(path: StrPath) -> Network:
             "A built engine's layer file is for `trtllm-lens view FILE` or `trtllm-lens fusions --engine-layers FILE`."
         )
     if kind == "onnx":
-        from trtllm_lens.frontends.onnx import read_onnx
+        from trtllm_lens.onnx_models import read_onnx
 
         return read_onnx(os.fspath(path))
 
@@ -90,12 +91,6 @@ def _listed(folder: StrPath) -> list[str]:
     return next(os.walk(folder), ("", [], []))[2]
 
 
-def checkpoint_in(source: Any) -> StrPath | None:
-    """The folder, where a model is named by one that holds weights."""
-    is_path = isinstance(source, str | os.PathLike)
-    return source if is_path and any(name.endswith(".safetensors") for name in _listed(source)) else None
-
-
 def _kind_of(path: StrPath) -> Literal["network", "onnx", "engine"]:
     """By the first bytes. A file that cannot be read, or read twice, is left to the reader of saved networks."""
     try:
@@ -107,8 +102,6 @@ def _kind_of(path: StrPath) -> Literal["network", "onnx", "engine"]:
         return "network"
     if head.startswith(_PROTOBUF_START) or os.fspath(path).lower().endswith(".onnx"):
         return "onnx"
-    text = head.replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n")  # As ASCII, from any UTF.
-    is_engine = text.startswith((b"[", b'"', b"ftrt", b"ptrt")) or any(
-        key in text for key in (b'"Layers"', b'"Bindings"')
-    )
-    return "engine" if is_engine and b'"format"' not in text else "network"
+    text = head.decode(json.detect_encoding(head), errors="ignore").lstrip()
+    is_engine = text.startswith(("[", '"', "ftrt", "ptrt")) or any(key in text for key in ('"Layers"', '"Bindings"'))
+    return "engine" if is_engine and '"format"' not in text else "network"

@@ -8,19 +8,18 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from trtllm_lens.analysis.codes import CODES
-from trtllm_lens.analysis.gpus import find_gpu
 from trtllm_lens.analysis.verdict import Policy
-from trtllm_lens.builder.workers import usable_cores
-from trtllm_lens.builder.world import current_world
+from trtllm_lens.backends.lines import FRONTEND_FLAGS
 from trtllm_lens.errors import InputError
-from trtllm_lens.frontends.request import PYTORCH
-from trtllm_lens.graph.network import Network
 from trtllm_lens.rtx_compile.target import DEFAULT_SECONDS, DEFAULT_SM, SM_TARGETS, Target, nearest_sm
+from trtllm_lens.spec.gpus import find_gpu
 
 if TYPE_CHECKING:
     from trtllm_lens.analysis.timing.usage import Usage
 
 _LONGEST_SECONDS = 86_400
+# These say whose code tries the fixes of saved networks.
+_FOR_TRIALS = ("backend", "model_cls_file", "model_cls_name", *FRONTEND_FLAGS)
 
 
 def take_workload(flags: dict[str, Any], gpu: str | None) -> Usage | None:
@@ -53,11 +52,8 @@ def read_policy(
     return Policy(None if gpu is None else find_gpu(str(gpu)), bool(strict), frozenset(ignored), usage=usage)
 
 
-def worker_count(workers: int | None) -> int:
-    """None is one for each core, or under an MPI launcher one for each process."""
-    if workers is None:
-        return usable_cores() if current_world().size == 1 else 1
-    if not isinstance(workers, int) or workers < 1:
+def read_workers(workers: int | None) -> int | None:
+    if workers is not None and not (isinstance(workers, int) and workers >= 1):
         raise InputError(f"--workers is {workers!r}. Use 1 or more.")
     return workers
 
@@ -86,13 +82,6 @@ def kernel_target(kernels: bool, sm: int | None, seconds: float | None, gpu: str
 def flags_for_saved(flags: Mapping[str, Any], allowed: Iterable[str], path: Any) -> dict[str, Any]:
     """The given flags, none of which may ask for another network than the saved one."""
     given = {name: value for name, value in flags.items() if value is not None}
-    for name in given:
-        if name not in allowed:
-            raise InputError(f"--{name} cannot change the saved networks in {path}. Give flags or a path, not both.")
+    if others := [name for name in given if name not in (*allowed, *_FOR_TRIALS)]:
+        raise InputError(f"--{others[0]} cannot change the saved networks in {path}. Give flags or a path, not both.")
     return given
-
-
-def same_backend(network: Network, backend: str | None) -> None:
-    """`--backend` may stand beside saved networks, if it is theirs."""
-    if backend is not None and (backend == PYTORCH) != bool(network.step):
-        raise InputError(f"--backend {backend} is not the back end of the saved networks. Remove the flag.")

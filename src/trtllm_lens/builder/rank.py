@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,24 +10,25 @@ from typing import TYPE_CHECKING, Any
 
 from trtllm_lens.analysis.fusions.report import Trial
 from trtllm_lens.analysis.fusions.survey import summary_line
-from trtllm_lens.analysis.results import Finding, Review
-from trtllm_lens.analysis.review import located, review
+from trtllm_lens.analysis.review import review
 from trtllm_lens.analysis.verdict import DEFAULT_POLICY, Policy
-from trtllm_lens.builder.engine_config import engine_config
-from trtllm_lens.config.notes import Note
+from trtllm_lens.backends.base import Built
+from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.errors import InputError
-from trtllm_lens.frontends.base import Built
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.file import encode
 from trtllm_lens.graph.network import Network
 from trtllm_lens.graph.totals import Totals, totals
-from trtllm_lens.outputs import write_own
+from trtllm_lens.outputs import CONFIG_MARK, write_own
 from trtllm_lens.render.faults import in_generation, with_faults
 from trtllm_lens.render.overlay import Overlay
 from trtllm_lens.render.page.parts import Known, PagePart, page_part
 from trtllm_lens.render.picture import Picture, draw
 from trtllm_lens.render.recording import generation_step
+from trtllm_lens.results import Finding, Review, located
 from trtllm_lens.rtx_compile.target import Target
+from trtllm_lens.spec.notes import Note
+from trtllm_lens.version import __version__
 
 if TYPE_CHECKING:
     from trtllm_lens.analysis.timing.usage import StepShares, Usage
@@ -46,7 +48,8 @@ class Pictures:
 class RankReport:
     """The little that a worker sends back. The network itself stays where it was built.
 
-    `warnings` say why kernels are missing. They are among the `fusion_lines` too.
+    `warnings` say why kernels are missing. They are among the `fusion_lines` too. `visited` is what the job's own
+    function made of the network.
     """
 
     rank: int
@@ -61,6 +64,7 @@ class RankReport:
     warnings: tuple[str, ...]
     page_part: PagePart | None
     times: tuple[StepShares, ...] = ()
+    visited: Any = None
 
 
 def finish_rank(
@@ -70,10 +74,11 @@ def finish_rank(
     kernels: Target | None = None,
     known: Sequence[Finding] = (),
     trials: Mapping[str, Trial] | None = None,
+    is_first: bool = False,
 ) -> RankReport:
     """`known` are findings from before the build, such as the checkpoint's. This rank's are marked in its picture.
 
-    `trials` are those of the fusions' flags, for the page.
+    `trials` are those of the fusions' flags, for the page. The run's first rank is timed, whichever it is.
     """
     network = built.network
     reviewed = review(network)
@@ -89,7 +94,7 @@ def finish_rank(
         overlay, page_overlay = with_kernels(network, found, overlay), with_kernels(network, found)
         fusion_lines += kernel_lines
         warnings = report.warnings(found)
-    times = times_of(network, policy.usage)
+    times = _times(network, reviewed.deployment.parallelism.pp_size, policy.usage, is_first)
     files: list[Path] = []
     missed_focus = None
     if pictures:
@@ -117,9 +122,8 @@ def finish_rank(
     )
 
 
-def times_of(network: Network, usage: Usage | None, is_first: bool = False) -> tuple[StepShares, ...]:
+def _times(network: Network, stages: int, usage: Usage | None, is_first: bool) -> tuple[StepShares, ...]:
     """The first rank of each pipeline stage stands for the stage."""
-    stages = ((network.model_config or {}).get("mapping") or {}).get("pp_size", 1)
     if usage is None or not (is_first or network.rank % max(network.world_size // stages, 1) == 0):
         return ()
     from trtllm_lens.analysis.timing.usage import step_shares
@@ -141,7 +145,21 @@ def _picture(network: Network, pictures: Pictures, overlay: Overlay | None) -> t
     try:
         return draw(network, pictures.detail, pictures.focus, overlay), None
     except InputError as error:
-        mapping = (network.model_config or {}).get("mapping") or {}
-        if pictures.focus is None or mapping.get("pp_size", 1) == 1:
+        if pictures.focus is None or backend_of(network).deployment_of(network).parallelism.pp_size == 1:
             raise
         return draw(network, pictures.detail, overlay=overlay), error
+
+
+def engine_config(network: Network) -> dict[str, Any]:
+    """What TensorRT-LLM writes beside its engines."""
+    return {
+        "version": network.release,
+        "pretrained_config": network.model_config,
+        "build_config": network.build_config,
+    }
+
+
+def write_config(config: dict[str, Any], source: str, folder: Path, as_draft: bool = False) -> Path:
+    """Write the config with a mark that names its front end, and lets a later dry run replace it."""
+    marked = {**config, CONFIG_MARK: {"dry_run": True, "version": __version__, "source": source}}
+    return write_own(folder, "config.json", json.dumps(marked, indent=4) + "\n", as_draft)

@@ -9,15 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from trtllm_lens.analysis.results import Finding, Fit, Memory, Verdict
 from trtllm_lens.builder.rank import RankReport
-from trtllm_lens.releases import Release
+from trtllm_lens.results import Finding, Fit, Memory, Verdict
 
 if TYPE_CHECKING:
     from trtllm_lens.analysis.timing.usage import StepShares
 
 _ESTIMATES = ["activation_bytes"]
-_IN_PARTS = ("scratch", "buffers", "logits_settings")
+_IN_PARTS = ("scratch", "buffers", "logits_settings", "pools")
 _UNLISTED = ("layers", "changes")
 
 
@@ -40,7 +39,8 @@ class CheckResult:
     files: tuple[Path, ...] = ()
     ranks: tuple[RankReport, ...] = field(default=(), repr=False)
     shards_checked: int = 0
-    release: Release | None = None  # The one that the embedded front end followed, where it ran.
+    backend: str = ""
+    release: str = ""  # It is empty for a saved network that does not name one.
     times: tuple[StepShares, ...] = ()  # Of each pipeline stage, where a workload was given.
 
     @property
@@ -70,6 +70,8 @@ class CheckResult:
     def to_dict(self) -> dict[str, Any]:
         findings = [msgspec.to_builtins(finding) for finding in self.findings]
         fields = {
+            "backend": self.backend,
+            "release": self.release or None,
             "findings": [{name: value for name, value in found.items() if name not in _UNLISTED} for found in findings],
             "memory": [_memory_data(rank) for rank in self.memory],
             "gpu": _fit_data(self.fit) if self.fit else None,

@@ -9,10 +9,13 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from trtllm_lens.errors import BuildError, InputError, LensError
+from trtllm_lens.errors import BuildError, InputError, LensError, ending_text
 from trtllm_lens.files import NO_ROOM
+from trtllm_lens.graph.modules import any_block
+from trtllm_lens.results import Finding
+from trtllm_lens.terminal import number_ranges
 
 if TYPE_CHECKING:
     from multiprocessing.connection import Connection
@@ -28,6 +31,12 @@ class Outcome(Generic[Result]):
     rank: int
     result: Result | None = None
     error: LensError | None = None
+
+    def unwrapped(self) -> Result:
+        if self.error:
+            raise self.error
+        assert self.result is not None
+        return self.result
 
 
 def usable_cores() -> int:
@@ -139,5 +148,45 @@ def _can_fork() -> bool:
 
 
 def _death(status: int | None) -> BuildError:
-    how = f"was killed by signal {-status}" if status and status < 0 else f"exited with status {status}"
-    return BuildError(f"Its worker process {how}.", "If memory ran out, use fewer --workers.")
+    return BuildError(f"Its worker process {ending_text(status)}.", "If memory ran out, use fewer --workers.")
+
+
+class RanksFailed(BuildError):
+    """`findings` has one entry for each way in which ranks failed."""
+
+    findings: tuple[Finding, ...] = ()
+
+
+def raise_failures(outcomes: Sequence[Outcome[Any]]) -> None:
+    """The error names the ranks that failed. Those that failed alike share a line."""
+    errors: dict[str, LensError] = {}
+    ranks: dict[str, list[int]] = {}
+    for outcome in outcomes:
+        if outcome.error:
+            errors.setdefault(str(outcome.error), outcome.error)
+            ranks.setdefault(str(outcome.error), []).append(outcome.rank)
+    if not errors:
+        return
+    named = {
+        text: f"{'rank' if len(failed) == 1 else 'ranks'} {number_ranges(failed)}: " for text, failed in ranks.items()
+    }
+    lines = "\n".join(prefix + text for text, prefix in named.items())
+    all_alike = [len(failed) for failed in ranks.values()] == [len(outcomes)]
+    worst = max(errors.values(), key=lambda error: error.exit_status)
+    if not isinstance(worst, BuildError):
+        raise worst if all_alike else InputError(lines)
+    failure = RanksFailed(lines, code=worst.code, module=worst.module)
+    failure.findings = tuple(
+        _finding(error, "" if all_alike else named[text], ranks[text])
+        for text, error in errors.items()
+        if isinstance(error, BuildError)
+    )
+    raise failure
+
+
+def failure_findings(error: BuildError) -> tuple[Finding, ...]:
+    return error.findings if isinstance(error, RanksFailed) else (_finding(error, "", ()),)
+
+
+def _finding(error: BuildError, prefix: str, ranks: Sequence[int]) -> Finding:
+    return Finding(error.code, "error", any_block(error.module), prefix + error.problem, error.fix, ranks=tuple(ranks))

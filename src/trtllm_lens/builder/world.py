@@ -28,10 +28,6 @@ class World:
     def is_first(self) -> bool:
         return self.index == 0
 
-    def share(self, world_size: int) -> range:
-        """The ranks that this process builds, dealt out as TensorRT-LLM deals them."""
-        return range(self.index, world_size, self.size)
-
     def gather(self, step: Callable[[], Value]) -> list[Value]:
         """Every process's result of the step. If one raises, all raise, so that none is left waiting."""
         if self.size == 1:
@@ -63,13 +59,16 @@ class World:
         return kept[0]
 
 
+ALONE = World()
+
+
 @functools.cache
 def current_world() -> World:
     """mpi4py is imported only under a launcher: starting MPI takes longer than a small build."""
     sizes = [os.environ.get(name, "") for name in _SIZE_VARIABLES]
     launched = next((int(size) for size in sizes if size.isdigit()), None)
     if launched == 1 or (launched is None and "PMIX_RANK" not in os.environ):
-        return World()
+        return ALONE
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtllm_lens.cli.flags import add_model_flags, model_flags
+from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
 from trtllm_lens.cli.shared_flags import (
     add_check_flags,
     add_kernel_flags,
@@ -15,12 +13,11 @@ from trtllm_lens.cli.shared_flags import (
     add_workers_flag,
     workload_flags,
 )
-from trtllm_lens.config.notes import LOG_LEVELS, Note
-from trtllm_lens.config.serving.flags import KV_FRACTION
-from trtllm_lens.errors import InputError
+from trtllm_lens.spec.deployment import KV_FRACTION
+from trtllm_lens.spec.notes import LOG_LEVELS
 
 if TYPE_CHECKING:
-    from trtllm_lens.builder.dry_run import Job, Progress
+    from trtllm_lens.api.run import Progress
     from trtllm_lens.builder.results import CheckResult
 
 
@@ -48,40 +45,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trtllm_lens.api import checking
-    from trtllm_lens.api.options import read_policy, take_workload
+    from trtllm_lens.api.building import dry_build
+    from trtllm_lens.api.options import kernel_target, read_policy, take_workload
     from trtllm_lens.cli.progress import reported
-    from trtllm_lens.frontends.request import read_request
 
     def dry_run(progress: Progress) -> CheckResult:
-        return checking.run(
-            lambda: read_request(None, model_flags(args) | {KV_FRACTION: getattr(args, KV_FRACTION)}),
+        return dry_build(
+            model_flags(args) | {KV_FRACTION: getattr(args, KV_FRACTION)},
             read_policy(args.gpu, args.strict, args.ignore, take_workload(workload_flags(args), args.gpu)),
-            args.workers,
-            progress,
-            lambda job: _with_outputs(args, job),
+            args.output_dir,
+            is_dry=args.dry_run,
+            visualize=args.visualize_network,
+            detail=args.detail,
+            focus=args.focus,
+            kernels=kernel_target(args.kernels, args.kernels_sm, args.kernels_timeout, args.gpu),
+            workers=args.workers,
             verbose=args.log_level in ("verbose", "debug"),
+            progress=progress,
         )
 
     return reported(dry_run, args.json, args.log_level, is_check=False)
-
-
-def _with_outputs(args: argparse.Namespace, job: Job) -> Job:
-    from trtllm_lens.api.options import kernel_target
-    from trtllm_lens.builder.rank import Pictures
-
-    request = job.trials.request
-    if not (args.dry_run or request.setting("dry_run")):
-        raise InputError(
-            "TensorRT-LLM is not installed, so no engine can be built. "
-            "Add --dry-run to build only the network, or install tensorrt_llm."
-        )
-    if kernels := kernel_target(args.kernels, args.kernels_sm, args.kernels_timeout, args.gpu):
-        job = dataclasses.replace(job, kernels=kernels, workers=args.workers or 1)  # The ranks share one compile.
-    output_dir = Path(args.output_dir)
-    if wanted := args.visualize_network or request.setting("visualize_network"):
-        pictures = Pictures(output_dir if wanted is True else Path(wanted), args.detail or "overview", args.focus)
-        return dataclasses.replace(job, output_dir=output_dir, pictures=pictures)
-    idle = [name for name in ("detail", "focus") if getattr(args, name)]
-    notes = [Note(name, "no-effect", f"{name} has no effect without --visualize-network.") for name in idle]
-    return dataclasses.replace(job, output_dir=output_dir, notes=tuple(notes))

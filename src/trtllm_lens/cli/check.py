@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from trtllm_lens.cli.flags import add_model_flags, model_flags
-from trtllm_lens.cli.serve import add_serve_flags, serve_flags
+from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
+from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
 from trtllm_lens.cli.shared_flags import add_check_flags, add_workers_flag, workload_flags
 
 
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_workers_flag(parser)
     add_check_flags(parser)
     add_model_flags(parser)
-    add_serve_flags(parser, "tensorrt, or pytorch with a flag that only trtllm-serve has")
+    add_serve_flags(parser, "by the settings, or else by the model's format")
 
 
 def run(args: argparse.Namespace) -> int:

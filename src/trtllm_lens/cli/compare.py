@@ -30,9 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     output = parser.add_argument_group("output")
     output.add_argument("--all", action="store_true", help="a row for every tensor of every step")
-    output.add_argument(
-        "--json", nargs="?", const="-", metavar="FILE", help="print the result as JSON instead, or write it to FILE"
-    )
+    output.add_argument("--json", action="store_true", help="print the result as JSON instead")
     output.add_argument("--plot", metavar="FILE.svg", help="write the error against depth as a picture")
     output.add_argument("--network", metavar="DIR", help="paint the errors on the graphs that a dry run wrote there")
     output.add_argument(
@@ -62,16 +60,15 @@ def run(args: argparse.Namespace) -> int:
         from trtllm_lens.debug.comparing.plot import plot
 
         files[Path(args.plot)] = plot(result)
-    if args.json:
-        text = msgspec.json.format(msgspec.json.encode(result.to_dict()), indent=1).decode()
-        if args.json != "-":
-            files[Path(args.json)] = text + "\n"
     for path, content in files.items():
         make_folder(path.parent)
         write_file(path, content)
-    print(text if args.json == "-" else "\n".join(report(result, args.all)))
+    if args.json:
+        print(msgspec.json.format(msgspec.json.encode(result.to_dict()), indent=1).decode())
+    else:
+        print("\n".join(report(result, args.all)))
     for path in files:
-        print(f"Wrote {printable(str(path))}", file=sys.stderr if args.json == "-" else sys.stdout)
+        print(f"Wrote {printable(str(path))}", file=sys.stderr if args.json else sys.stdout)
     return 0 if result.agree and not result.cut_short else 1
 
 
@@ -85,8 +82,6 @@ def _check(args: argparse.Namespace) -> None:
         raise InputError("--out is where the painted graphs go. Add --network DIR.")
     if args.plot and Path(args.plot).suffix.lower() != ".svg":
         raise InputError(f"--plot {args.plot}: the plot is an SVG. Name a file that ends in .svg.")
-    if args.json not in (None, "-") and Path(args.json).suffix.lower() != ".json":
-        raise InputError(f"--json {args.json}: name a file that ends in .json.")
     if args.network:
         from trtllm_lens.graph.folder import read_networks
 

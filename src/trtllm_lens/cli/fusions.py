@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import argparse
 import sys
-from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from trtllm_lens.cli.flags import add_model_flags, model_flags
-from trtllm_lens.cli.serve import add_serve_flags, serve_flags
+from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
+from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
 from trtllm_lens.cli.shared_flags import (
     add_engine_flags,
     add_kernel_flags,
@@ -20,9 +19,7 @@ from trtllm_lens.printable import printable
 from trtllm_lens.terminal import number_ranges, paint
 
 if TYPE_CHECKING:
-    from trtllm_lens.analysis.fusions.report import Trial
-    from trtllm_lens.api.fusing import RankFusions
-    from trtllm_lens.releases import Release
+    from trtllm_lens.api.fusing import FusionsResult, RankFusions
 
 _OPTIONS = (
     "rank",
@@ -52,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_engine_flags(parser)
     add_kernel_flags(parser)
     add_model_flags(parser)
-    add_serve_flags(parser, "tensorrt, or pytorch with a flag that only trtllm-serve has")
+    add_serve_flags(parser, "by the settings, or else by the model's format")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -73,23 +70,22 @@ def run(args: argparse.Namespace) -> int:
         print_json(result.to_dict())
     else:
         engine = result.engine.report if result.engine else ()
-        print_sections([*(_lines(group, result.trials, result.release) for group in result.networks), engine])
+        print_sections([*(_lines(group, result) for group in result.networks), engine])
     return 0
 
 
-def _lines(group: RankFusions, trials: Mapping[str, Trial], release: Release | None) -> list[str]:
+def _lines(group: RankFusions, result: FusionsResult) -> list[str]:
     from trtllm_lens.analysis.fusions.report import table_lines
-    from trtllm_lens.cli.summary import release_line
+    from trtllm_lens.cli.summary import origin_line
 
     network = group.network
     title = network.name
     if network.world_size > 1:
         title += f", rank{'s' * (len(group.ranks) > 1)} {number_ranges(group.ranks)} of {network.world_size}"
-    lines = [paint(printable(title), "bold"), f"Front end: {printable(network.source)}"]
-    lines += [release_line(release)] if release else []
+    lines = [paint(printable(title), "bold"), origin_line(result.backend, result.release, network.source)]
     if not (network.model_config and network.build_config):
         lines.append("The file holds no configs, so the reasons rest on the graph alone.")
-    lines += ["", *table_lines(group.fusions, trials)]
+    lines += ["", *table_lines(group.fusions, result.trials)]
     if group.kernels:
         from trtllm_lens.rtx_compile import report
 

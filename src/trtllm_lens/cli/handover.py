@@ -1,4 +1,4 @@
-"""Real engine builds, which are the installed TensorRT-LLM's to do."""
+"""What is the user's own TensorRT-LLM's to do: read the flags of its release, and build real engines."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ import importlib
 import sys
 from collections.abc import Callable, Sequence
 
-from trtllm_lens.cli.flags import CONVERSION_FLAGS, model_flags
-from trtllm_lens.config.build import read_build_config
+from trtllm_lens.backends.lines import FRONTEND_FLAGS, MODEL_NAMES
+from trtllm_lens.backends.tensorrt.config.build import read_build_config
+from trtllm_lens.backends.tensorrt.flags import CONVERSION_FLAGS, FEATURES, model_flag_names, model_flags
+from trtllm_lens.cli.parser import Parser
 from trtllm_lens.errors import BuildError, InputError
-from trtllm_lens.frontends.upstream.installation import installed, require_installed_release
+from trtllm_lens.headless.installation import installed, users_copy
+from trtllm_lens.releases import is_named_by
 
 _SHARED_FLAGS = ("output_dir", "workers", "log_level")
 _OUR_FLAGS = ("--frontend", "--release")
@@ -40,15 +43,17 @@ def build_engine(
             raise InputError("--frontend embedded builds no engine. Add --dry-run, or remove it.")
         return _run_installed(_without_our_flags(words))
     args = parse()
-    for name in sorted(CONVERSION_FLAGS & vars(args).keys()):
-        raise InputError(f"--{name} needs --dry-run: an engine is built from a checkpoint that is already converted.")
+    if names := sorted(CONVERSION_FLAGS & vars(args).keys()):
+        raise InputError(
+            f"--{names[0]} needs --dry-run: an engine is built from a checkpoint that is already converted."
+        )
     args.dry_run = True
     status = dry_run(args)
     # A finding is a forecast, and the real build is the judge of it.
     if status and (args.strict or status != BuildError.exit_status):
         return status
+    from trtllm_lens.backends.tensorrt.upstream.model import command_words
     from trtllm_lens.builder.world import current_world
-    from trtllm_lens.frontends.upstream.model import command_words
 
     if current_world().is_first:
         print("\nTensorRT-LLM now builds the engine.", flush=True)
@@ -85,3 +90,48 @@ def _run_installed(words: Sequence[str]) -> int:
         return int(command.main() or 0)
     finally:
         sys.argv = ours
+
+
+def require_installed_release(release: object) -> None:
+    """An engine is built by the installed TensorRT-LLM, so `--release` may name no other."""
+    if release is not None and (found := installed()) and not is_named_by(found.release, release):
+        raise InputError(
+            f"--release {str(release)[:40]} is not the installed {found.release}, which would build the engine. "
+            "Add --dry-run, or remove --release."
+        )
+
+
+def peek(words: Sequence[str]) -> argparse.Namespace:
+    """The few flags that decide who reads the rest of a command line."""
+    parser = Parser(prog="trtllm-build", add_help=False)
+    parser.add_argument("--dry_run", action="store_true")
+    parser.add_argument("--visualize_network", nargs="?", const=True)
+    parser.add_argument("--frontend", default="auto")
+    parser.add_argument("--trtllm_source")
+    parser.add_argument("--release")
+    parser.add_argument("--build_config")
+    parser.add_argument("-h", "--help", "--version", action="store_true")
+    parsed: argparse.Namespace = parser.parse_known_args(words)[0]
+    return parsed
+
+
+def runs_own_build_command(peeked: argparse.Namespace) -> bool:
+    """Whether the user's TensorRT-LLM may get the line. Its own parser then has the last word on its flags."""
+    found = users_copy(peeked.trtllm_source) if peeked.frontend in ("auto", "upstream") else None
+    if found is None or not found.has_build_command:
+        return False
+    return peeked.release is None or is_named_by(found.release, peeked.release)
+
+
+def loosen(parser: Parser, words: Sequence[str]) -> None:
+    """Let through the values and flags that only some releases have. Such a flag is stored under its own spelling."""
+    passed_on = model_flag_names() - {"build_config", *MODEL_NAMES, *FRONTEND_FLAGS, *CONVERSION_FLAGS}
+    for action in parser._actions:
+        if action.dest in passed_on:
+            action.choices = None
+            if action.dest in FEATURES:  # Some were switches at first.
+                action.nargs, action.const = "?", True
+    known = [flag.replace("-", "_") for flag in parser._option_string_actions]
+    for flag in dict.fromkeys(word.partition("=")[0] for word in words if word.startswith("--")):
+        if not any(name.startswith(flag.replace("-", "_")) for name in known):
+            parser.add_argument(flag, dest=flag, nargs="*", default=argparse.SUPPRESS, help=argparse.SUPPRESS)

@@ -77,13 +77,11 @@ def _run(name: str, program: str, words: Sequence[str]) -> int:
 def _run_with_model(command: ModuleType, parser: Parser, words: Sequence[str], builds_engines: bool) -> int:
     """Run a command that takes TensorRT-LLM's flags, which may be for the user's own release to read."""
     from trtllm_lens.cli import handover
-    from trtllm_lens.cli.release_flags import loosen, peek
-    from trtllm_lens.frontends.upstream.installation import choose
 
-    peeked = peek(words)
+    peeked = handover.peek(words)
     wants_engine = builds_engines and handover.wants_engine(peeked)
-    if not peeked.help and not peeked.is_serving and choose(peeked.frontend, peeked.trtllm_source, peeked.release):
-        loosen(parser, words)
+    if not peeked.help and handover.runs_own_build_command(peeked):
+        handover.loosen(parser, words)
     if wants_engine:
         return handover.build_engine(words, peeked, lambda: parser.parse_args(words), command.run)
     return int(command.run(parser.parse_args(words)))

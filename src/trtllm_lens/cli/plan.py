@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtllm_lens.cli.flags import add_model_flags, model_flags
-from trtllm_lens.cli.serve import add_serve_flags, serve_flags
+from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
+from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
 from trtllm_lens.printable import printable, time_text
 from trtllm_lens.terminal import paint, table
 
 if TYPE_CHECKING:
-    from trtllm_lens.planning.results import Dropped, Plan, PlanResult
+    from trtllm_lens.api.planning.results import Dropped, Plan, PlanResult
 
 _LISTS = {
     "concurrency": "users who each keep one request open",
@@ -43,7 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ignore", action="append", metavar="CODE", help="pass over the findings with this code")
     parser.conflict_handler = "resolve"
     add_model_flags(parser)
-    add_serve_flags(parser, "pytorch for a Hugging Face model")
+    add_serve_flags(parser, "by the settings, or else by the model's format")
     group = parser.add_argument_group("the search", "A LIST has commas or spaces between its values.")
     group.add_argument("--input_len", type=int, metavar="N", help="tokens in a prompt")
     group.add_argument("--output_len", type=int, metavar="N", help="tokens in an answer")
@@ -54,11 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trtllm_lens.api.planning import plan
+    from trtllm_lens.api.planning.plan import plan
+    from trtllm_lens.api.planning.results import require_svg
     from trtllm_lens.cli.progress import RankProgress
     from trtllm_lens.cli.verdict import print_json, print_sections
     from trtllm_lens.outputs import place_for
-    from trtllm_lens.planning.results import require_svg
 
     if args.output:
         require_svg(args.output)
@@ -135,6 +135,6 @@ def _closing(result: PlanResult) -> list[str]:
 
 
 def _described(plan: Plan) -> str:
-    what = ", ".join([f"{plan.layout.gpus} × {plan.gpu}", str(plan.layout), plan.quant_algo or "unquantized"])
+    what = ", ".join([f"{plan.layout.world_size} × {plan.gpu}", str(plan.layout), plan.quant_algo or "unquantized"])
     times = f"{time_text(plan.ttft_ms)} to the first token and {time_text(plan.tpot_ms)} for each later one"
     return printable(f"{what}, with about {times}.")

@@ -6,12 +6,12 @@ import sys
 import time
 from collections.abc import Callable
 
-from trtllm_lens.builder.dry_run import Progress
+from trtllm_lens.api.run import Progress
 from trtllm_lens.builder.results import CheckResult
 from trtllm_lens.builder.world import current_world
 from trtllm_lens.cli.summary import print_result
-from trtllm_lens.config.notes import LOG_LEVELS
 from trtllm_lens.errors import LensError
+from trtllm_lens.spec.notes import LOG_LEVELS
 from trtllm_lens.terminal import is_terminal
 
 _LOG_INTERVAL_SECONDS = 5

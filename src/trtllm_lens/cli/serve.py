@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
+from trtllm_lens.backends.lines import FRONTENDS
+from trtllm_lens.backends.pytorch.flags import (
+    add_serve_flags,
+    serve_flags,
+)
 from trtllm_lens.cli.shared_flags import add_check_flags, add_workers_flag, workload_flags
-from trtllm_lens.config.notes import LOG_LEVELS
-from trtllm_lens.config.serving.flags import BACKENDS, IDLE_FLAGS, SERVE_FLAGS, UNHEEDED_FLAGS
 from trtllm_lens.errors import Unsupported, UsageError
-from trtllm_lens.frontends.upstream.installation import FRONTENDS
+from trtllm_lens.spec.notes import LOG_LEVELS
 
 _OTHER_COMMANDS = ("disaggregated", "disaggregated_mpi_worker", "mm_embedding_serve")
 _WHAT_IF = ("quant_algo", "kv_cache_quant_algo")
@@ -34,36 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_serve_flags(parser, "pytorch")
 
 
-def add_serve_flags(parser: argparse.ArgumentParser, default_backend: str) -> None:
-    """Those that the parser does not have yet. One that is not given stays out of the namespace."""
-    idle = (*IDLE_FLAGS, *UNHEEDED_FLAGS)
-    description = f"These are taken too, and have no effect: {', '.join(f'--{flag.name}' for flag in idle)}."
-    group = parser.add_argument_group("trtllm-serve", description, argument_default=argparse.SUPPRESS)
-    group.add_argument(
-        "--backend", choices=BACKENDS, metavar="NAME", help=f"pytorch or tensorrt (default: {default_backend})"
-    )
-    for flag in SERVE_FLAGS:
-        names = [
-            f"--{name}" for name in (flag.name, flag.alias) if name and f"--{name}" not in parser._option_string_actions
-        ]
-        summary = (
-            argparse.SUPPRESS if flag in idle else flag.summary + f" (default: {flag.default})" * bool(flag.default)
-        )
-        if names and flag.kind is bool:
-            group.add_argument(*names, dest=flag.name, action="store_true", help=summary)
-        elif names:
-            metavar = "N" if flag.kind is not str else "FILE" if flag.name == "config" else "NAME"
-            group.add_argument(*names, dest=flag.name, type=flag.kind, metavar=metavar, help=summary)
-
-
-def serve_flags(args: argparse.Namespace) -> dict[str, Any]:
-    """Those of them that were given."""
-    names = {"backend", *(flag.name for flag in SERVE_FLAGS)}
-    return {name: value for name, value in vars(args).items() if name in names}
-
-
 def run(args: argparse.Namespace) -> int:
-    from trtllm_lens.api.serving import dry_serve
+    from trtllm_lens.api.checking import dry_serve
     from trtllm_lens.cli.progress import reported
 
     model, log_level = _model(args.words), "debug" if args.log_level == "trace" else args.log_level

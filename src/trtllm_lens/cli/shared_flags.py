@@ -5,8 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-from trtllm_lens.config.serving.flags import KV_FRACTION
 from trtllm_lens.rtx_compile.target import DEFAULT_SECONDS, DEFAULT_SM, SM_TARGETS
+from trtllm_lens.spec.deployment import KV_FRACTION
 
 
 def add_workers_flag(group: argparse._ActionsContainer) -> None:

@@ -6,19 +6,23 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from trtllm_lens.backends.choice import backend_named
 from trtllm_lens.builder.rank import RankReport
 from trtllm_lens.builder.results import CheckResult
-from trtllm_lens.cli.times import time_sections
 from trtllm_lens.cli.verdict import closing_line, finding_lines, print_json, print_sections, verdict_sections
-from trtllm_lens.config.notes import Note
 from trtllm_lens.graph.numbered import unnumbered
 from trtllm_lens.outputs import SPARE_PREFIX
-from trtllm_lens.printable import format_count, printable
-from trtllm_lens.releases import DEFAULT_RELEASE, FOLLOWED, Release
+from trtllm_lens.printable import format_count, printable, time_text
+from trtllm_lens.spec.notes import Note
 from trtllm_lens.terminal import number_ranges, paint, table
 
+if TYPE_CHECKING:
+    from trtllm_lens.analysis.timing.usage import StepShares
+
 _MOST_OPERATORS = 3
+_TIME_ROWS = 8
 
 
 def print_result(result: CheckResult, as_json: bool, brief_level: str | None, seconds: float | None) -> None:
@@ -50,17 +54,15 @@ def note_lines(notes: Iterable[Note], log_level: str) -> list[str]:
     ]
 
 
-def release_line(release: Release, with_reason: bool = False) -> str:
-    """Names the release that the embedded front end followed, and how to choose another."""
-    shown = DEFAULT_RELEASE.name if release == DEFAULT_RELEASE else release.version
-    reason = f", since {release.why}" if release.why and with_reason else ""
-    return printable(f"Release: {shown}{reason}. Choose another with --release, up to {FOLLOWED[-1].name}.")
+def origin_line(backend: str, release: str, frontend: str) -> str:
+    """Names what was judged. A release or a front end that is not known is left out."""
+    parts = {"Back end": backend_named(backend).title, "Release": release, "Front end": frontend}
+    return printable(" ".join(f"{name}: {text}." for name, text in parts.items() if text))
 
 
 def _heading(result: CheckResult) -> list[str]:
-    lines = [paint(printable(result.title), "bold"), f"Front end: {printable(result.source)}"] if result.title else []
-    if result.release:
-        lines.append(release_line(result.release, with_reason=not result.title))
+    lines = [paint(printable(result.title), "bold")] if result.title else []
+    lines.append(origin_line(result.backend, result.release, result.source))
     if result.shards_checked:
         lines.append(f"Checkpoint: the headers of {result.shards_checked} of its shards were held against the model")
     return lines
@@ -93,3 +95,17 @@ def _files(result: CheckResult) -> Iterator[str]:
         kinds.setdefault(unnumbered(path.name.removeprefix(SPARE_PREFIX)), []).append(path)
     for first, *others in kinds.values():
         yield printable(f"Wrote {first}" + (f" to {others[-1].name}" if others else ""))
+
+
+def time_sections(steps: Sequence[StepShares]) -> list[list[str]]:
+    """A table of the costliest modules for each step, then how far to trust them."""
+    sections = []
+    for step in steps:
+        rows = [(time_text(x.ms), f"{x.share:.1%}", x.bound, x.module) for x in step.modules[:_TIME_ROWS]]
+        if rest := step.modules[_TIME_ROWS:]:
+            ms = sum(entry.ms for entry in rest)
+            rows.append((time_text(ms), f"{ms / step.ms:.1%}", "", f"{len(rest)} more"))
+        title = f"{step.title} on {step.gpu}, rank {step.rank}: about {time_text(step.ms)}."
+        sections.append([title, *table(("~time", "share", "bound by", "module"), rows, ("~time", "share"))])
+    cautions = dict.fromkeys(step.caveat for step in steps)
+    return [*sections, [f"{paint('note:', 'cyan')} {printable(text)}" for text in cautions]]

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
-from trtllm_lens.analysis.fit_words import fit_lines
-from trtllm_lens.analysis.results import Finding, Memory, Verdict
+from trtllm_lens.analysis.fit import fit_lines
 from trtllm_lens.printable import format_bytes, printable
+from trtllm_lens.results import Finding, Memory, Verdict
 from trtllm_lens.terminal import TextStyle, number_ranges, paint, table
 
 _STYLES: dict[str, TextStyle] = {"error": "red", "warning": "yellow", "note": "cyan"}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import contextlib
 import json
 import re
@@ -22,8 +21,6 @@ WRITE_LAYERS = "Write it with trtexec --exportLayerInfo=FILE, or from the engine
 
 # An engine has a set of layers for each optimization profile. All but the first carry a suffix.
 _PROFILE = re.compile(r" ?\[profile +([0-9]{1,4})\]")
-# TensorRT joins names with these two characters, and some releases do not escape them. trtexec prints 0 / 0 as it is.
-_RAW_SEPARATOR = re.compile(rb"[\x1e\x1f]")
 _RAW_NAN = re.compile(rb'(?<=" : )-?nan(\(ind\))?(?=[ ,])')
 _TYPE_WORD = re.compile(r"[a-z][a-z0-9]*")
 _DTYPES = by_word(*TYPE_IDS)
@@ -70,15 +67,12 @@ def read_document(path: StrPath) -> Any:
         raise InputError(
             f"{path} is a serialized engine, which only a GPU can open. Name its layer file. {WRITE_LAYERS}"
         )
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        data = data.decode("utf-16", errors="replace").encode()
-    data = _RAW_SEPARATOR.sub(lambda match: b"\\u%04x" % match[0][0], _RAW_NAN.sub(b"null", data))
-    document = _unquoted(parse_json(data, path))
+    document = _unquoted(parse_json(_RAW_NAN.sub(b"null", data), path, strict=False))
     if isinstance(document, list):
         document = [_unquoted(record) for record in document]
     elif isinstance(document, dict) and isinstance(document.get("Layers"), list):
         document["Layers"] = [_unquoted(record) for record in document["Layers"]]
-    if b"\\ud" in data.lower():  # JSON can spell half of a surrogate pair, which no file of ours could then hold.
+    if b"\\" in data:  # JSON can spell half of a surrogate pair, which no file of ours could then hold.
         return json.loads(json.dumps(document, ensure_ascii=False).encode(errors="replace"))
     return document
 

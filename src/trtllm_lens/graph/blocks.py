@@ -150,7 +150,7 @@ def _own_operands_match(facts: Facts, earlier: int, later: int, step: int, const
     if constant:
         names = [facts.network.layers[facts.producers[tensor]].parameter or "" for tensor in (earlier, later)]
         # A block that applies the next one's norm applies the model's own if it is the last.
-        is_final = facts.network.step is not None and all(names) and not block_of(names[1])
+        is_final = facts.network.conventions.blocks_overlap and all(names) and not block_of(names[1])
         return is_final or unnumbered(names[0]) == unnumbered(names[1])
     if earlier not in facts.inputs or later not in facts.inputs:
         return False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from fractions import Fraction
 from functools import cache, lru_cache
 from typing import Any
@@ -12,7 +13,7 @@ from trtllm_lens.ops import Operator, OpKind, Spec, fields_of, operator_of
 from trtllm_lens.ops.description import Values
 from trtllm_lens.ops.layer_dims import unknown
 from trtllm_lens.ops.shape_values import evaluate
-from trtllm_lens.ops.sizes import POINTS, Dim, Dims, Size, about
+from trtllm_lens.ops.sizes import POINTS, Dim, Dims, Size, about, shape_at
 
 __all__ = ["Dims", "infer_dims"]
 
@@ -123,3 +124,16 @@ def _settle(shape: Shape, found: Dims) -> Dims:
     """TensorRT's own static sizes, and the rule's for the rest."""
     usable = [size if isinstance(size, Dim) or (isinstance(size, int) and size >= 0) else None for size in found]
     return tuple(size if static == DYNAMIC else static for static, size in zip(shape, usable, strict=True))
+
+
+@lru_cache(maxsize=4096)
+def largest_shape(dims: Dims) -> tuple[int, ...]:
+    """The shape in the profile where it is largest. Where a size is not known, it is `(0,)`."""
+    profiles = max((len(size.sizes) // 3 for size in dims if isinstance(size, Dim)), default=1)
+    shapes = [shape_at(dims, profile, "max") for profile in range(profiles)]
+    return max((shape for shape in shapes if shape is not None), key=math.prod, default=(0,))
+
+
+@lru_cache(maxsize=4096)
+def volume(dims: Dims) -> int:
+    return math.prod(largest_shape(dims))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from msgspec.structs import replace
 
-from trtllm_lens.graph.dims import Dims, infer_dims
+from trtllm_lens.dtypes import DTYPE_BITS
+from trtllm_lens.graph.dims import infer_dims, volume
 from trtllm_lens.graph.modules import ModuleNode, module_tree
 from trtllm_lens.graph.network import Input, Network
 from trtllm_lens.graph.order import find_producers, live_layers
@@ -17,6 +18,9 @@ from trtllm_lens.graph.placeless import Placeless, without_place
 from trtllm_lens.graph.roles import Role, find_origins, find_roles
 from trtllm_lens.graph.views import Views, bookkeeping, follow_views
 from trtllm_lens.graph.weights import Weight, find_weights
+from trtllm_lens.ops import operator_of
+from trtllm_lens.ops.description import OpKind
+from trtllm_lens.ops.sizes import Dims
 
 _Result = TypeVar("_Result")
 
@@ -37,6 +41,8 @@ _SHARED = (
     "_kept",
 )
 
+_CHIEF_KINDS = (OpKind.GEMM, OpKind.EXPERTS, OpKind.ATTENTION, OpKind.RECURRENCE, OpKind.GATHER, OpKind.UNKNOWN)
+
 
 class Facts:
     """Layers and tensors are given by their index in the network. Treat every result as read-only."""
@@ -53,7 +59,7 @@ class Facts:
         """The holder for a network. The latest of each step is kept, so that callers with the bare network share it."""
         if isinstance(subject, Facts):
             return subject
-        step = "generation" if subject.step and subject.step.name == "generation" else ""
+        step = "generation" if subject.step_name == "generation" else ""
         latest = cls._latest.get(step)
         if latest is not None and latest.network is subject:
             return latest
@@ -127,7 +133,7 @@ class Facts:
     def output_name(self, tensor: int) -> str:
         """A recorded output that is only named after the call that made it has no name worth showing."""
         name = self.network.tensors[tensor].name
-        return "output" if self.network.step and "/" in name else name
+        return "output" if self.network.conventions.names_calls and "/" in name else name
 
     @cached_property
     def roles(self) -> list[Role]:
@@ -140,15 +146,31 @@ class Facts:
         roles, compute = self.roles, Role.COMPUTE
         return [index for index in self.order if roles[index] is compute]
 
+    def largest_bytes(self, tensor: int) -> int:
+        """The tensor's size in the profile where it is largest."""
+        return volume(self.dims[tensor]) * DTYPE_BITS[self.network.tensors[tensor].dtype] // 8
+
+    def working_layers(self, among: Sequence[int]) -> list[int]:
+        """In each module, its products, attention or lookup. Failing those, as in a norm, all but its collectives."""
+        layers = self.network.layers
+        operators = {index: operator_of(layers[index]) for index in among}
+        chief = {index for index, operator in operators.items() if operator.kind in _CHIEF_KINDS}
+        led = {layers[index].module for index in chief}
+        return [x for x in among if x in chief or not (layers[x].module in led or operators[x].collective)]
+
     @cached_property
     def origins(self) -> list[int]:
         """For each tensor, the one that it is before reshapes and casts that change no value."""
-        return self.views.origins if self.network.step else find_origins(self.network, self.order, self.roles)
+        return (
+            self.views.origins
+            if self.network.conventions.has_views
+            else find_origins(self.network, self.order, self.roles)
+        )
 
     @cached_property
     def views(self) -> Views:
         """What a recording's views show. Other networks have none."""
-        return follow_views(self.network, self.order if self.network.step else [], self.producers)
+        return follow_views(self.network, self.order if self.network.conventions.has_views else [], self.producers)
 
     @cached_property
     def bookkeeping(self) -> frozenset[int]:

@@ -60,7 +60,9 @@ def find_runs(facts: Facts, parent: str, apart: Collection[str] = ()) -> list[Ru
 def _find_runs(facts: Facts, parent: str, apart: Collection[str]) -> list[Run]:
     families: dict[str, list[tuple[int, str]]] = {}
     for path in facts.modules[parent].children:
-        if facts.network.step and all(facts.roles[index] is Role.CONSTANT for index in facts.modules[path].layers):
+        if facts.network.conventions.blocks_overlap and all(
+            facts.roles[index] is Role.CONSTANT for index in facts.modules[path].layers
+        ):
             continue  # A block of another pipeline stage, which only lends its norm's weight.
         if match := _NUMBERED.fullmatch(path):
             families.setdefault(match[1], []).append((int(match[2]), path))
@@ -74,7 +76,7 @@ def _find_runs(facts: Facts, parent: str, apart: Collection[str]) -> list[Run]:
 
 def _fold_family(facts: Facts, members: list[tuple[int, str]], apart: Collection[str]) -> Iterator[Run]:
     blocks = [read_block(facts, [member]) for member in members]
-    extras = _extras(facts, members, blocks, apart) if facts.network.step else {}
+    extras = _extras(facts, members, blocks, apart) if facts.network.conventions.blocks_overlap else {}
     without = {index for layers in extras.values() for index in layers}
     for place in extras:
         blocks[place] = read_block(facts, [members[place]], without)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 DYNAMIC = -1
 DEFINITION = "transformers"  # The front end that gives a model's own definition, and not TensorRT-LLM's.
+ENGINE = "engine"  # The front end that reads a built engine, which is past checking.
 
 Shape = tuple[int, ...]
 
@@ -112,6 +114,37 @@ class Cache(Struct, frozen=True, omit_defaults=True, gc=False):
     window: int | None = None
 
 
+class Conventions(Struct, frozen=True, kw_only=True):
+    """How the layers of one kind of network are to be read. Passes and pictures ask this, and never who made it."""
+
+    layer_word: str
+    view_word: str
+    index_word: str
+    is_eager: bool = False  # Every layer ran, in its order, and each is launched by the host.
+    has_views: bool = False  # Tensors share memory, and some inputs are only the run time's bookkeeping.
+    names_calls: bool = False  # An unnamed tensor is called after the call that made it, with a slash.
+    blocks_overlap: bool = False  # A block may apply the next block's norm, so the first and last ones differ.
+    is_fine_grained: bool = False  # A module is many small operators, which a picture sums up.
+    packs_in_bytes: bool = False  # Only the operator that reads a packed weight tells its type.
+    shows_kernels: bool = False  # Each layer is a kernel, and nothing is left for a compiler to merge.
+    is_definition: bool = False  # It is the model's definition, which TensorRT-LLM would run with other kernels.
+
+
+_COMPILED = Conventions(layer_word="layer", view_word="reshape", index_word="shape arithmetic layer")
+_RECORDED = Conventions(
+    layer_word="operator",
+    view_word="view",
+    index_word="index calculation",
+    is_eager=True,
+    has_views=True,
+    names_calls=True,
+    blocks_overlap=True,
+    is_fine_grained=True,
+    packs_in_bytes=True,
+)
+_BY_FRONTEND = {"pytorch": replace(_RECORDED, shows_kernels=True), DEFINITION: replace(_RECORDED, is_definition=True)}
+
+
 class Network(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The layers are in TensorRT's order, which after a graph rewrite need not be the order of the data.
 
@@ -140,6 +173,15 @@ class Network(Struct, frozen=True, kw_only=True, omit_defaults=True):
     caches: tuple[Cache, ...] = ()
     generation: Network | None = None
     parts: dict[str, str] = {}
+
+    @property
+    def conventions(self) -> Conventions:
+        return _BY_FRONTEND.get(self.frontend or "", _RECORDED) if self.step else _COMPILED
+
+    @property
+    def step_name(self) -> str:
+        """The step that was recorded. It is empty for a network that serves every step."""
+        return self.step.name if self.step else ""
 
     def __repr__(self) -> str:
         return f"<Network {self.name!r}, rank {self.rank} of {self.world_size}, {len(self.layers)} layers>"

@@ -32,7 +32,7 @@ def live_layers(network: Network, producers: list[int]) -> list[int]:
     A recorded network holds only what ran, in the order that it ran.
     """
     layers = network.layers
-    if network.step:
+    if network.conventions.is_eager:
         return data_order(network, producers, range(len(layers)))
     live = {producers[tensor] for tensor in network.outputs}
     pending = list(live - {NO_LAYER})

@@ -31,7 +31,7 @@ class Role(str, Enum):
 def find_roles(network: Network, order: list[int]) -> list[Role]:
     """Each layer's role. Layers that are not in `order` are dead."""
     layers, tensors = network.layers, network.tensors
-    if network.step:
+    if network.conventions.has_views:
         return _recorded_roles(network, order)
     compute, constant, shape, reshape = Role.COMPUTE, Role.CONSTANT, Role.SHAPE, Role.RESHAPE
     holds, measures, reshapes, casts = OpKind.CONSTANT, OpKind.SHAPE, OpKind.RESHAPE, (OpKind.CAST, OpKind.COPY)

@@ -22,7 +22,7 @@ class Views(NamedTuple):
 
 def bookkeeping(network: Network) -> frozenset[int]:
     """A recording's inputs that the run time keeps, which are named as fields are: `attn_metadata.seq_lens`."""
-    inputs = (entry.tensor for entry in network.inputs) if network.step else ()
+    inputs = (entry.tensor for entry in network.inputs) if network.conventions.has_views else ()
     return frozenset(tensor for tensor in inputs if "." in network.tensors[tensor].name)
 
 

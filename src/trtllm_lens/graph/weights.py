@@ -48,12 +48,12 @@ def find_weights(network: Network, order: list[int], origins: list[int]) -> dict
     for layer in layers:
         if layer.plugin and (bits := fields_of(layer).packed_bits):
             packing.update({origins[tensor]: f"int{bits}" for tensor in layer.inputs if tensor is not None})
-        elif network.step and operator_of(layer).kind in (OpKind.GEMM, OpKind.EXPERTS):
+        elif network.conventions.packs_in_bytes and operator_of(layer).kind in (OpKind.GEMM, OpKind.EXPERTS):
             bits = fields_of(layer).packed_bits
             for tensor in (origins[operand] for operand in operands_of(layer, OperandRole.WEIGHT)):
                 if network.tensors[tensor].dtype in _HOLDS_FP4 or bits:
                     packing[tensor] = "fp4" if network.tensors[tensor].dtype in _HOLDS_FP4 else f"int{bits}"
-    not_learned = _NOT_LEARNED_IN_PYTORCH if network.step else _NOT_LEARNED
+    not_learned = _NOT_LEARNED_IN_PYTORCH if network.conventions.packs_in_bytes else _NOT_LEARNED
 
     weights = {}
     learned: dict[str, bool] = {}

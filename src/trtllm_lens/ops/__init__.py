@@ -17,7 +17,7 @@ from trtllm_lens.ops.torch import gemms as torch_gemms
 from trtllm_lens.ops.torch import sequences as torch_sequences
 from trtllm_lens.ops.torch.aten import aten_operator
 from trtllm_lens.ops.torch.calls import role_by_name
-from trtllm_lens.releases import DEFAULT_RELEASE, Release
+from trtllm_lens.releases import FIRST_RELEASE, Release
 
 __all__ = [
     "OPERATORS",
@@ -76,7 +76,7 @@ def likely_kind(name: str) -> OpKind:
     return words.hinted_kind(name) if operator is UNKNOWN_OPERATOR else operator.kind
 
 
-def fields_of(layer: Applied, release: Release = DEFAULT_RELEASE) -> Fields:
+def fields_of(layer: Applied, release: Release = FIRST_RELEASE) -> Fields:
     """A plugin's fields or any other layer's attributes, in the operator's own subclass of `Fields`."""
     return operator_of(layer).fields(layer.plugin.fields if layer.plugin else layer.attrs, release, layer.arguments)
 

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from trtllm_lens.dtypes import BY_TYPE_ID
-from trtllm_lens.releases import DEFAULT_RELEASE, Release
+from trtllm_lens.releases import FIRST_RELEASE, Release
 
 T = TypeVar("T")
 
@@ -125,7 +125,7 @@ class Fields:
         cls.names = (*cls.declared, *(field.also for field in cls.declared.values() if field.also))
 
     def __init__(
-        self, values: Mapping[str, Any], release: Release = DEFAULT_RELEASE, arguments: tuple[str, ...] = ()
+        self, values: Mapping[str, Any], release: Release = FIRST_RELEASE, arguments: tuple[str, ...] = ()
     ) -> None:
         self.arguments = arguments  # The names of the tensors that a PyTorch operator was given.
         self.values = values

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
-from trtllm_lens.errors import InputError
+from trtllm_lens.errors import InputError, Unsupported
 from trtllm_lens.releases.earlier import EARLIER
 from trtllm_lens.releases.later import LATER, V0_18_DEV, V1_2
 from trtllm_lens.releases.release import Release
@@ -15,10 +15,11 @@ from trtllm_lens.releases.version import Version
 
 __all__ = [
     "DEFAULT_RELEASE",
+    "FIRST_RELEASE",
     "FOLLOWED",
-    "LAST_FINAL_RELEASE",
     "LAST_WITH_BUILD_COMMAND",
     "RELEASES",
+    "CameLater",
     "Release",
     "Version",
     "drawn_as",
@@ -27,19 +28,21 @@ __all__ = [
     "is_named_by",
     "named_release",
     "release_of",
+    "require",
+    "require_architecture",
     "untested",
 ]
 
 FOLLOWED = (V0_17_DEV, *LATER)  # Those that the embedded front end follows.
 _UNKNOWN = LATER[-1].changed("1.3.0", is_tested=False, has_known_kernels=False)
 RELEASES = tuple(sorted((*EARLIER, *FOLLOWED, V0_18_DEV, _UNKNOWN), key=lambda record: Version.parse(record.since)))
-DEFAULT_RELEASE = V0_17_DEV  # What is assumed where no release is named.
+FIRST_RELEASE = V0_17_DEV  # That of a stored network that names none.
 LAST_WITH_BUILD_COMMAND = V1_2.series
-LAST_FINAL_RELEASE = dataclasses.replace(V1_2, version=LAST_WITH_BUILD_COMMAND)
+DEFAULT_RELEASE = dataclasses.replace(V1_2, version=LAST_WITH_BUILD_COMMAND)  # The last final one with that command.
 _WITHOUT_BUILD_COMMAND = Version.parse("1.3.0")
 
 _UNREADABLE = dataclasses.replace(
-    DEFAULT_RELEASE, is_tested=False, has_known_converters=False, unruled_plugins=("Eagle",)
+    FIRST_RELEASE, is_tested=False, has_known_converters=False, unruled_plugins=("Eagle",)
 )
 
 
@@ -47,7 +50,7 @@ _UNREADABLE = dataclasses.replace(
 def release_of(version: str | None) -> Release:
     """The data that holds for any version text, such as a `Network.release` or a `tensorrt_llm.__version__`."""
     if not version:
-        return DEFAULT_RELEASE
+        return FIRST_RELEASE
     try:
         number = Version.parse(version)
     except ValueError:
@@ -70,7 +73,7 @@ def named_release(given: object) -> Release:
             f"--release {text} is not a release that the embedded front end follows. {known} "
             "For another, pass its source as --trtllm-source."
         )
-    return DEFAULT_RELEASE if release.name == DEFAULT_RELEASE.name else release
+    return FIRST_RELEASE if release.name == FIRST_RELEASE.name else release
 
 
 def is_followed(release: Release) -> bool:
@@ -82,9 +85,9 @@ def is_followed(release: Release) -> bool:
 
 def drawn_as(release: Release) -> str | None:
     """The release whose network the embedded front end draws for this one. None where that is its own."""
-    held = FOLLOWED[-1] if release.has_last_network else DEFAULT_RELEASE
+    held = FOLLOWED[-1] if release.has_last_network else FIRST_RELEASE
     if release.held_as is None:
-        return held.name if held is DEFAULT_RELEASE else held.held_as
+        return held.name if held is FIRST_RELEASE else held.held_as
     return None
 
 
@@ -104,3 +107,27 @@ def untested(release: Release) -> list[str]:
     """The caution to give about running this release's own source, if any."""
     first, *_, last, newest = (record.series for record in RELEASES if record.is_tested)
     return [] if release.is_tested else [f"{release} is outside the tested range, {first} to {last} and {newest}."]
+
+
+class CameLater(Unsupported):
+    """A sound architecture, algorithm or flag that the chosen release does not have yet. `why` says when it came."""
+
+    def __init__(self, why: str, fix: str) -> None:
+        super().__init__(why, fix)
+        self.why = why
+
+    def __str__(self) -> str:
+        return "{}, {}".format(*self.args)
+
+
+def require(release: Release, what: str, has_it: Callable[[Release], bool]) -> None:
+    """Refuse `what`, such as "quant_algo NVFP4", if only a later release has it. What none has is let through."""
+    if not has_it(release) and (first := first_with(has_it, after=release)):
+        raise CameLater(
+            f"{what} came in TensorRT-LLM {first.name}",
+            f"after {release.name}. Use --release {first.name} or a later one.",
+        )
+
+
+def require_architecture(release: Release, architecture: str, origin: str) -> None:
+    require(release, f"{origin}: {architecture}", lambda other: architecture in other.families)

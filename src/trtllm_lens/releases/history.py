@@ -52,7 +52,7 @@ GONE = {
 }
 
 
-def farewell(name: str, prefix: str = "") -> str | None:
+def removal_notice(name: str, prefix: str = "") -> str | None:
     """When a flag or a setting went, and what took its place. None for one that never went."""
     life = GONE.get(name) or LIFETIMES.get(name)
     return f"{prefix}{name} was removed in TensorRT-LLM {life.went}. {life.instead}" if life and life.went else None

@@ -35,7 +35,6 @@ class Release:
     since: str
     version: str
     tensorrt: str  # The TensorRT that it was made for.
-    why: str = dataclasses.field(default="", compare=False)  # What made a run follow it, where the user named none.
 
     # What the embedded front end draws for it.
     has_last_network: bool  # The network of this back end's last state, and not that of the first snapshot.

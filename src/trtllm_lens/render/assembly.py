@@ -79,7 +79,7 @@ def _with_carries(
                 links[position] = (carries[origin].id, target, tensor)
         first = next((position for position, node in enumerate(nodes) if node.id in inside), 0)
         nodes[first:first] = carries.values()
-        if facts.network.step and len(carries) > 1:
+        if facts.network.conventions.blocks_overlap and len(carries) > 1:
             box.abreast = tuple(carries.values())
     return nodes
 

@@ -82,7 +82,10 @@ class Boxes:
         else:
             ordinal = {2: "2nd", 3: "3rd"}.get(period, f"{period}th")
             title, box = f"{span(names)}, every {ordinal}", self._period(run, skipped)
-            if self._facts.network.step and (inside[0].form, inside[0].module) == ("closed", path):
+            if self._facts.network.conventions.is_fine_grained and (inside[0].form, inside[0].module) == (
+                "closed",
+                path,
+            ):
                 self._titles[path] = title
             else:
                 box = self.add(title, class_name, box, path)

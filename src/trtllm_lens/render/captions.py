@@ -6,11 +6,11 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
 
-from trtllm_lens.analysis.fusions.steps import fused_steps
 from trtllm_lens.analysis.wording import steps_text, tensor_text, weight_text
 from trtllm_lens.dtypes import byte_size
 from trtllm_lens.graph.blocks import counts_blocks
 from trtllm_lens.graph.facts import Facts
+from trtllm_lens.graph.fused import fused_steps
 from trtllm_lens.graph.modules import block_of, common_module, is_within, leaf, parent_of
 from trtllm_lens.graph.network import Layer
 from trtllm_lens.graph.order import NO_LAYER
@@ -83,7 +83,7 @@ class Captions:
             fused = main.attrs.get("fused") or fused_steps(self._facts, main)  # A built engine's layers say it.
             if fused and not self._titled_by_steps(piece, name):
                 found += lines("fused", [f"fused: {fused}"])
-        if self._facts.network.step:
+        if self._facts.network.conventions.is_fine_grained:
             found += self._operators(piece)
         if self._detail != "overview":
             found += lines("detail", wrap(self._settings(piece.layers[0], self._detail == "full")))
@@ -195,7 +195,7 @@ class Captions:
         for tensor in operands.constants:
             weight, source = facts.weights.get(tensor), facts.producers[tensor]
             if weight and self._detail == "overview" and not weight.parameters:
-                if weight.bytes > _SCALAR_BYTES or not facts.network.step:
+                if weight.bytes > _SCALAR_BYTES or not facts.network.conventions.is_fine_grained:
                     tables.append(weight)
             elif weight:
                 weights.append(weight_text(facts, weight, self._short(weight.name, module)))
@@ -215,7 +215,7 @@ class Captions:
             weights.append(f"{len(tables)} tables and scales  {size}")
         if self._detail == "overview" and (len(piece.layers) > 1 or self._main(piece)):
             return lines("weight", weights)
-        values += ["from shapes"] * (operands.from_shapes and not facts.network.step)
+        values += ["from shapes"] * (operands.from_shapes and not facts.network.conventions.is_fine_grained)
         if values:
             values[0] = f"constant {values[0]}" if operands.constants else "operand from shapes"
         return lines("weight", weights + wrap(values))
@@ -223,7 +223,9 @@ class Captions:
     def _in_last_block(self, weight: Weight) -> list[str]:
         """The weight that the last of some folded blocks reads in this one's place, where that is no block's."""
         copies = self._scope.copies.get(self._facts.producers[weight.tensor], [])
-        last = self._layers[max(copies)].parameter if copies and self._facts.network.step else None
+        last = (
+            self._layers[max(copies)].parameter if copies and self._facts.network.conventions.blocks_overlap else None
+        )
         return [f"in the last block, {last}"] if last and not block_of(last) else []
 
     def _short(self, name: str, module: str) -> str:
@@ -231,7 +233,9 @@ class Captions:
         for run in self._scope.around(module):
             own = next((place for place, path in enumerate(run.units[0].paths) if is_within(module, path)), 0)
             for offset, path in enumerate(run.paths[own + 1 : own + 3], start=1):
-                if is_within(name, path) and (len(run.units[0].paths) == 1 or self._facts.network.step):
+                if is_within(name, path) and (
+                    len(run.units[0].paths) == 1 or self._facts.network.conventions.blocks_overlap
+                ):
                     return f"[block + {offset}]{name[len(path) :]}"
         shared = common_module([parent_of(name), module])
         if shared and name[len(shared) + 1 :][:1].isdigit():
@@ -245,7 +249,7 @@ class Captions:
             return [Line(clip(text, 120), "input") for text in typed][: 2 * _MAX_LINES]
         if self._detail == "overview" and len(names) > 2:
             names.sort(key=lambda name: "…" not in name)  # A block's own inputs say more than the shared ones.
-            if self._facts.network.step and all("." in name for name in names):
+            if self._facts.network.conventions.has_views and all("." in name for name in names):
                 owners = dict.fromkeys(name.partition(".")[0] for name in names)
                 names = [f"{len(names)} tensors of {' and '.join(owners)}"]
             else:
@@ -261,11 +265,11 @@ class Captions:
         else:
             title = name or piece.module.rpartition(".")[2]
         class_name = facts.network.modules.get(piece.module, "") if piece.form == "closed" else ""
-        count = counted(len(everything), "operator" if facts.network.step else "layer")
+        count = counted(len(everything), facts.network.conventions.layer_word)
         likeness = self._scope.alike.get(piece.module) if piece.form == "closed" else None
         found = lines("title", [title]) + lines("detail", [f"{class_name}: {count}" if class_name else count])
         main = [index for index in everything if is_major(self._layers[index])]
-        if likeness and facts.network.step:
+        if likeness and facts.network.conventions.is_fine_grained:
             parts = [path for path in self._scope.submodules(facts, piece.module) if facts.modules[path].children]
             classes = [facts.network.modules.get(path, "") for path in parts if block_of(piece.module) == piece.module]
             found += lines("detail", wrap(filter(None, classes)))
@@ -275,7 +279,7 @@ class Captions:
         if weights := distinct(facts.weights[tensor] for tensor in read if tensor in facts.weights):
             size = format_bytes(sum(weight.bytes for weight in weights))
             found += lines("weight", [f"{counted(len(weights), 'weight')}  {size}"])
-        if likeness and facts.network.step:
+        if likeness and facts.network.conventions.blocks_overlap:
             model = likeness.model.removeprefix(parent_of(common_module([likeness.model, piece.module])) + ".")
             found += lines("fused", [f"as {model}, except for" if likeness.differences else f"the same as {model}"])
             found += lines("detail", [part for text in likeness.differences for part in wrap(text.split(), 60, " ")])

@@ -69,7 +69,11 @@ def _ever_coarser(
     """The pieces as asked for, then with modules closed from the innermost out, then in longer and longer stretches."""
     merge = detail == "overview"
     pieces = cut(facts, scope, drawn, merge, closed, groups)
-    yield with_repeats_joined(scope, pieces) if merge and facts.network.step and len(pieces) > _AT_A_GLANCE else pieces
+    yield (
+        with_repeats_joined(scope, pieces)
+        if merge and facts.network.conventions.is_fine_grained and len(pieces) > _AT_A_GLANCE
+        else pieces
+    )
     held = Counter(path for piece in pieces for path in lineage(piece.module))
     inner = [path for path, count in held.items() if count > 1 and len(path) > len(scope.module)]
     for depth in sorted({path.count(".") for path in inner}, reverse=True):

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from trtllm_lens.analysis.results import Finding
 from trtllm_lens.graph.network import Network
 from trtllm_lens.ops import operator_of
 from trtllm_lens.render.overlay import NO_OVERLAY, Mark, Overlay
+from trtllm_lens.results import Finding
 
 _COLOURS = {"error": "#cf222e", "warning": "#bf8700"}
 

@@ -22,25 +22,14 @@ def suffix_of(target: Path) -> str:
 
 
 def save(network: Network, picture: Picture, target: Path) -> None:
-    """Write the file whole or not at all. `.json` and `.html` hold the whole network, whatever the picture shows."""
+    """Write the file whole or not at all. `.json` holds the whole network, whatever the picture shows."""
     suffix = suffix_of(target)
     content: str | bytes
     if suffix in (".png", ".pdf"):
         content = run_dot(picture.dot, suffix[1:])
     elif suffix == ".json":
         content = encode(network)
-    elif suffix == ".html":
-        content = page_of(network)
     else:
         content = picture.svg if suffix == ".svg" else picture.dot if suffix == ".dot" else picture.text
     make_folder(target.parent)
     write_file(target, content)
-
-
-def page_of(network: Network) -> str:
-    """The offline page for one network."""
-    from trtllm_lens.render.page.site import Site
-
-    site = Site()
-    site.add(network)
-    return site.html()

@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-from trtllm_lens.analysis.fusions.steps import fused_steps
 from trtllm_lens.graph.blocks import uncounted
 from trtllm_lens.graph.contrast import setting_difference
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.folding import Run
+from trtllm_lens.graph.fused import fused_steps
 from trtllm_lens.graph.network import Layer
 from trtllm_lens.graph.roles import Role
 from trtllm_lens.ops import summary_of, word_of
@@ -39,7 +39,7 @@ def find_likenesses(facts: Facts, runs: Mapping[str, Run]) -> dict[str, Likeness
 
     Fusion across blocks sets a recording's first and last blocks apart, so there a small difference is only told.
     """
-    if not facts.network.step:
+    if not facts.network.conventions.blocks_overlap:
         return {path: Likeness(run.like) for path, run in runs.items() if run.like}
     found = {}
     opened: dict[tuple[str, str], list[_Outline]] = {}

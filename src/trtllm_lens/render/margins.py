@@ -25,8 +25,8 @@ def write_margins(facts: Facts, scope: Scope, view: View, detail: str, overlay: 
     # An ONNX model or a network made by hand has no ranks.
     if network.world_size > 1 or network.model_config is not None or any(layer.plugin for layer in network.layers):
         view.title += f", rank {network.rank} of {network.world_size}"
-    if network.step and (network.generation or network.step.name == "generation"):  # Else it stands for both.
-        view.title += f", {clip(network.step.name, 20)} step"
+    if network.generation or network.step_name == "generation":  # Else it stands for both.
+        view.title += f", {clip(network.step_name, 20)} step"
     focus = scope.label and f"Focus: {scope.label}, {counted(len(scope.layers), 'layer')}"
     texts = (figures_text(facts), focus, network.source, step_text(network), *overlay.notes)
     view.header = [clip(text, 400) for text in texts if text]
@@ -41,7 +41,7 @@ def figures_text(facts: Facts) -> str:
     """The rank's layers, parameters and bytes."""
     figures = totals(facts)
     layers = f"{counted(figures.layers, 'layer')}, {figures.compute_layers:,} of which compute"
-    if facts.network.step:
+    if facts.network.conventions.is_fine_grained:
         layers = counted(figures.compute_layers, "operator")
     if not figures.weight_bytes:
         return layers
@@ -51,7 +51,7 @@ def figures_text(facts: Facts) -> str:
 def omissions(facts: Facts, scope: Scope) -> list[str]:
     """What no level of detail shows: why blocks did not fold, other token counts, dead layers and unread inputs."""
     network = facts.network
-    found = recording_notes(facts) if network.step else _contrasts(facts, scope)
+    found = recording_notes(facts) if network.conventions.is_eager else _contrasts(facts, scope)
     if dead := len(network.layers) - len(facts.order):
         found.append(f"Not drawn or counted: {counted(dead, 'layer')} that no output depends on.")
     unread = [network.tensors[t].name for t in facts.inputs if not facts.consumers[t] and t not in facts.outputs]
@@ -90,8 +90,8 @@ def _hidden(facts: Facts, scope: Scope, detail: str) -> str:
         return "Nothing is hidden. A constant is a line on the layer that reads it."
     counts = Counter(map(facts.roles.__getitem__, scope.layers))
     nouns = {
-        Role.SHAPE: "index calculation" if facts.network.step else "shape arithmetic layer",
-        Role.RESHAPE: "view" if facts.network.step else "reshape",
+        Role.SHAPE: facts.network.conventions.index_word,
+        Role.RESHAPE: facts.network.conventions.view_word,
         Role.ALLOCATION: "allocation",
         Role.NO_OP: "no-op cast",
         Role.CONSTANT: "constant",

@@ -74,7 +74,9 @@ def _merged(facts: Facts, scope: Scope, module: str, members: list[int]) -> Iter
     for communicates, group in groupby(members, lambda index: kind_of(layers[index]) is Kind.COMMUNICATION):
         stretch = list(group)
         majors = [index for index in stretch if is_major(layers[index])]
-        routes = facts.network.step and any(operator_of(layers[index]).kind in _OF_EXPERTS for index in majors)
+        routes = facts.network.conventions.is_fine_grained and any(
+            operator_of(layers[index]).kind in _OF_EXPERTS for index in majors
+        )
         if is_leaf and len(majors) == 1 and not communicates and not routes:
             yield stretch  # A linear layer with its bias and quantization, or a norm with its casts.
             continue
@@ -98,7 +100,9 @@ def _majors(facts: Facts, steps: list[int]) -> Iterator[list[int]]:
 
     def work(index: int) -> object:
         operator = operator_of(facts.network.layers[index])
-        return operator.word if facts.network.step and operator.kind is OpKind.RECURRENCE else index
+        return (
+            operator.word if facts.network.conventions.is_fine_grained and operator.kind is OpKind.RECURRENCE else index
+        )
 
     return (list(group) for _, group in groupby(steps, work))
 

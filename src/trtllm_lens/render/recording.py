@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from trtllm_lens.graph.facts import Facts
-from trtllm_lens.graph.network import DEFINITION, Network, Threshold
+from trtllm_lens.graph.network import Network, Threshold
 from trtllm_lens.printable import counted, format_bytes
 
 _MAX_CHANGES = 4
@@ -32,7 +32,7 @@ def step_text(network: Network) -> str:
     if counts := sorted({threshold.above for threshold in _thresholds(network) if threshold.step == step.name}):
         listed = "".join(f"{count:,}, " for count in counts[:-1]) + counted(counts[-1], "token")
         parts.append(f"The graph changes above {listed}.")
-    if step.name != "generation" and network.frontend != DEFINITION:
+    if step.name != "generation" and not network.conventions.is_definition:
         parts.append(f"Generation runs {'other' if network.generation else 'the same'} operators.")
     return " ".join(filter(None, parts))
 

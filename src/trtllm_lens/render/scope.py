@@ -42,7 +42,7 @@ class Scope:
     def submodules(self, facts: Facts, path: str) -> list[str]:
         """A module's children. In a recording, those that only hold a weight or are drawn in it do not count."""
         children = facts.modules[path].children
-        if not facts.network.step:
+        if not facts.network.conventions.is_fine_grained:
             return children
         return [
             child
@@ -74,7 +74,11 @@ def select(facts: Facts, focus: str | None, apart: Collection[str] = ()) -> Scop
         return Scope("", focus, layers, layers)
 
     module = find_module(facts, focus) if focus else ""
-    if module and facts.network.step and all(facts.roles[i] is Role.CONSTANT for i in facts.modules[module].layers):
+    if (
+        module
+        and facts.network.conventions.blocks_overlap
+        and all(facts.roles[i] is Role.CONSTANT for i in facts.modules[module].layers)
+    ):
         raise InputError(
             printable(f"--focus {focus} names a module that runs nothing of its own here. Name its parent.")
         )
@@ -94,7 +98,7 @@ def _module_scope(facts: Facts, module: str, apart: Collection[str]) -> Scope:
         scope.shown = [layer for layer in scope.shown if layer not in folded]
     scope.alike = find_likenesses(facts, scope.runs)
     scope.parts = _parts(facts, module)
-    if facts.network.step:
+    if facts.network.conventions.is_fine_grained:
         scope.hosts = recorded_hosts(facts, module, scope.shown, scope.runs.values())
     elif not module:
         scope.hosts = root_hosts(facts)

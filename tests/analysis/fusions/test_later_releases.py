@@ -32,7 +32,7 @@ def test_the_user_buffer_is_read_by_the_releases_own_numbers(release):
 )
 def test_the_suggested_flag_brings_the_fusion(changes, name, flag, value, count):
     missing = found(changes)[name]
-    assert (missing.count, missing.remedy.words) == (0, [f"--{flag}", value])
+    assert (missing.count, missing.spelling.flags) == (0, (f"--{flag}", value))
     assert found(changes, **{flag: value})[name].count == count
 
 

@@ -43,7 +43,7 @@ def test_the_graph_decides_what_is_applied_whatever_the_config_says():
 
 def test_the_last_all_reduce_is_named_as_the_one_left_unfused():
     fusion = fusions_of(sharded(2), reduce_fusion=True)["reduce_fusion"]
-    assert (fusion.count, fusion.missed, fusion.remedy) == (3, 1, None)
+    assert (fusion.count, fusion.missed, fusion.change) == (3, 1, {})
     assert fusion.missed_where == ("transformer.layers.1.mlp.proj",)
 
 
@@ -77,7 +77,7 @@ def test_a_missing_fusion_has_its_own_reason(changes, build, name, reason, flags
     fusion = fusions_of(changes, build)[name]
     assert fusion.count == 0
     assert reason in fusion.reason
-    assert (fusion.remedy and " ".join(fusion.remedy.words)) == flags
+    assert (" ".join(fusion.spelling.flags) or None) == flags
 
 
 def test_an_activation_that_cannot_be_fused_is_named_only_where_the_config_is_known():
@@ -115,7 +115,7 @@ def test_no_flag_is_suggested_for_a_network_from_elsewhere():
     scores = sketch.add("MATRIX_MULTIPLY", x, x, module="attention")
     fusions = by_name(sketch.done(sketch.add("SOFTMAX", scores, module="attention")))
     assert fusions["attention"].missed == 1
-    assert not any(fusion.remedy for fusion in fusions.values())
+    assert not any(fusion.change for fusion in fusions.values())
 
 
 def test_the_summary_line_counts_what_is_fused_and_names_what_a_flag_would_add():

@@ -6,12 +6,11 @@ import pytest
 from recordings import RECORDED, recording
 
 from trtllm_lens import plan
-from trtllm_lens.analysis.gpus import GPUS
 from trtllm_lens.analysis.timing.steps import StepTimer
-from trtllm_lens.frontends.choice import frontend_for
-from trtllm_lens.frontends.serving import serve_request
+from trtllm_lens.backends.pytorch.request import serve_request
 from trtllm_lens.ops import OpKind, operator_of
 from trtllm_lens.ops.cost import Workload
+from trtllm_lens.spec.gpus import GPUS, find_gpu
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers", minversion="5")
@@ -25,8 +24,8 @@ EXPERTS |= {"num_local_experts": 8, "num_experts_per_tok": 2}
 
 
 def defined(config, **flags):
-    request = serve_request(config, {"frontend": "transformers", **flags}, "B200")
-    return next(iter(frontend_for(request).prepare(request).build([0]))).network
+    request = serve_request(config, {"frontend": "transformers", **flags}, find_gpu("B200"))
+    return next(iter(request.prepare().build([0]))).network
 
 
 @pytest.mark.parametrize("config", [DENSE, EXPERTS], ids=["dense", "experts"])

@@ -2,9 +2,9 @@ import pytest
 from msgspec.structs import replace
 from sketches import Sketch
 
-from trtllm_lens.analysis.gpus import GPUS
 from trtllm_lens.analysis.timing.serving import estimate_serving
 from trtllm_lens.analysis.timing.steps import StepTimer
+from trtllm_lens.spec.gpus import GPUS
 
 H100 = GPUS["H100"]
 
@@ -14,7 +14,8 @@ def stack(gemms=100, **mapping):
     x = sketch.input("x", ("tokens", 1, 8, 8192), 8192)
     for number in range(gemms):
         x = sketch.linear(x, f"layers.{number}")
-    return StepTimer(replace(sketch.done(x), model_config={"mapping": mapping}))
+    config = {"architecture": "Stack", "dtype": "float16", "mapping": mapping}
+    return StepTimer(replace(sketch.done(x), model_config=config))
 
 
 def test_one_user_waits_for_one_step_a_token():

@@ -5,12 +5,12 @@ from embedded_models import TINY_LLAMA, network_of
 from recordings import NAMES, recording
 from sketches import Sketch
 
-from trtllm_lens.analysis.gpus import GPUS, find_gpu
 from trtllm_lens.analysis.timing.calibration import accuracy, caveat
 from trtllm_lens.analysis.timing.speeds import has_speed, link_between, peak_tflops
 from trtllm_lens.analysis.timing.steps import StepTimer
 from trtllm_lens.errors import Unsupported
 from trtllm_lens.ops.cost import Workload
+from trtllm_lens.spec.gpus import GPUS, find_gpu
 
 H100 = GPUS["H100"]
 PROMPT, TOKEN = Workload.context(1, 4096), Workload.generation(1, 100)

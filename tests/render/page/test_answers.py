@@ -13,12 +13,12 @@ from recordings import RECORDED, recording
 from sketches import Sketch, decoder
 from small_models import write_model
 
+from trtllm_lens import Graph
 from trtllm_lens.cli.main import trtllm_build, trtllm_lens
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.printable import format_bytes
 from trtllm_lens.render.page.document import write_page
 from trtllm_lens.render.page.parts import page_part
-from trtllm_lens.render.page.site import Site
 from trtllm_lens.rtx_compile.found import Kernel, Kernels
 from trtllm_lens.rtx_compile.overlay import with_kernels
 from trtllm_lens.rtx_compile.target import Target
@@ -218,7 +218,16 @@ def test_a_sum_that_the_page_makes_rounds_as_the_terminal_does(browser, tmp_path
 
 def test_faults_mark_only_their_own_layers_on_every_stage(browser, tmp_path):
     awq = {"quant_algo": "W4A16_AWQ", "group_size": 128}
-    path = built(tmp_path, tp_size=2, pp_size=2, num_hidden_layers=5, intermediate_size=1152, quantization=awq)
+    path = built(
+        tmp_path,
+        "--release",
+        "0.17.0.dev",
+        tp_size=2,
+        pp_size=2,
+        num_hidden_layers=5,
+        intermediate_size=1152,
+        quantization=awq,
+    )
     with visited(browser, path) as page:
         expect(page.locator("#topic-findings > summary")).to_contain_text("2 errors")
         expect(page.locator(".stage b").last.locator("..")).to_have_text("Stage 1 · blocks 2–3, named 0–1")
@@ -236,11 +245,11 @@ def test_faults_mark_only_their_own_layers_on_every_stage(browser, tmp_path):
 
 
 def test_a_recording_shows_its_experts_attention_dp_and_findings(browser, tmp_path):
-    network, site = recording("windowed"), Site()
-    mapping = network.model_config["mapping"] | {"enable_attention_dp": True}
-    site.add(replace(network, rank=1, model_config=network.model_config | {"mapping": mapping}))
+    network = recording("windowed")
+    given = network.build_config["given"] | {"enable_attention_dp": True}
+    graph = Graph(replace(network, rank=1, build_config=network.build_config | {"given": given}))
     experts = network.model_config["num_local_experts"]
-    with visited(browser, site.write_into(tmp_path)) as page:
+    with visited(browser, graph.save(tmp_path / "index.html")) as page:
         expect(page.locator("#topic-ranks")).to_contain_text(
             f"EP 2: rank 1 holds experts {experts // 2}–{experts - 1}."
         )

@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from references import ROOT
 from sketches import Sketch, decoder
 
-from trtllm_lens.analysis.results import Finding, Memory, Verdict
 from trtllm_lens.cli.main import trtllm_build
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.render.overlay import Group, Mark, Overlay
 from trtllm_lens.render.page.document import write_page
 from trtllm_lens.render.page.parts import page_part
+from trtllm_lens.results import Finding, Memory, Verdict
 
 pytestmark = needs_chromium
 expect = pytest.importorskip("playwright.sync_api").expect

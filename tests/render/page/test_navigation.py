@@ -12,8 +12,8 @@ from references import ROOT
 from sketches import Sketch
 from tabs import opened_tab
 
+from trtllm_lens import Graph
 from trtllm_lens.cli.main import trtllm_build, trtllm_lens
-from trtllm_lens.render.formats import page_of
 
 pytestmark = needs_chromium
 
@@ -186,7 +186,7 @@ def test_hiding_the_selected_layer_moves_the_panel_with_the_canvas(page):
 def test_a_label_past_a_hidden_reshape_has_both_shapes_and_axes_are_numbers(page):
     sketch = Sketch()
     x = sketch.add("SHUFFLE", sketch.linear(sketch.input("x", 2, 4), "fc", 12), shape=[2, 3, 4])
-    (page.folder / "reshaped.html").write_text(page_of(sketch.done(sketch.add("SOFTMAX", x, axes=0b100))))
+    (page.folder / "reshaped.html").write_text(Graph(sketch.done(sketch.add("SOFTMAX", x, axes=0b100))).to_html())
     page.open("reshaped")
     assert {"float16 [2, 12]", "read as [2, 3, 4]"} <= set(page.ask('all(".label").map((label) => label.textContent)'))
     assert page.ask("walkLinks()")["problems"] == []

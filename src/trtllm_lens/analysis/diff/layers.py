@@ -12,8 +12,8 @@ from typing import Any
 from trtllm_lens.analysis.diff.align import align
 from trtllm_lens.analysis.diff.change import Change, ChangeKind, Detail
 from trtllm_lens.analysis.diff.steps import Operand, Skeleton, Step
-from trtllm_lens.analysis.fusions.steps import fused_steps
 from trtllm_lens.analysis.wording import steps_text, tensor_text
+from trtllm_lens.graph.fused import fused_steps
 from trtllm_lens.graph.network import DYNAMIC, Shape
 from trtllm_lens.ops import word_of
 from trtllm_lens.printable import value_text
@@ -58,7 +58,7 @@ class LayerComparison:
         for module, members in by_module.items():
             words = steps_text(side.facts, members)
             what = ", ".join(words)
-            if side.network.step and len(members) <= _LISTED_STEPS:
+            if side.network.conventions.is_fine_grained and len(members) <= _LISTED_STEPS:
                 what += f" ({', '.join(dict.fromkeys(side.steps[index].layer.type for index in members))})"
             elif module not in kept and (name := side.network.modules.get(module)):
                 what = f"{name} ({what if len(words) <= _LISTED_STEPS else f'{len(members)} layers'})"

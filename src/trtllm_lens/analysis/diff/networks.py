@@ -59,7 +59,7 @@ class Difference:
 def compare_networks(old: Network, new: Network, shapes: bool = False) -> Pair:
     """A recording that stores no generation step runs its context step's operators in it."""
     pair = _compare_step(old, new, shapes)
-    if not (old.generation or new.generation) or not (old.step and new.step):
+    if not (old.generation or new.generation) or not (old.conventions.is_eager and new.conventions.is_eager):
         return pair
     later = _compare_step(old.generation or old, new.generation or new, shapes)
     changes = later.changes if old.generation and new.generation else _operator_changes(later.changes)

@@ -123,7 +123,7 @@ class Skeleton:
 def _output_name(network: Network, place: int) -> str:
     """TensorRT names an unnamed output after its layer's running number, as a recording does: it goes by its place."""
     name = network.tensors[network.outputs[place]].name
-    return f"#{place}" if name.startswith("(Unnamed") or (network.step and "/" in name) else name
+    return f"#{place}" if name.startswith("(Unnamed") or (network.conventions.names_calls and "/" in name) else name
 
 
 def _stored(value: Any, dtype: str) -> Any:

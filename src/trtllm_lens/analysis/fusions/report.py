@@ -85,24 +85,25 @@ def _details(fusion: Fusion, trial: Trial | None) -> Iterator[tuple[str, str]]:
     if fusion.reason:
         yield "why:", fusion.reason
     if trial:
-        yield from remedy_details(fusion, trial)
+        yield from change_details(fusion, trial)
 
 
-def remedy_details(fusion: Fusion, trial: Trial) -> Iterator[tuple[str, str]]:
+def change_details(fusion: Fusion, trial: Trial) -> Iterator[tuple[str, str]]:
     """What would bring the fusion about, and what came of trying it, each line with its label."""
-    if not fusion.remedy:
+    if not fusion.change:
         return
-    flags, options = " ".join(fusion.remedy.words), fusion.remedy.options
+    flags = " ".join(fusion.spelling.flags)
+    options = json.dumps(fusion.spelling.options) if fusion.spelling.options else ""  # JSON is YAML.
     if trial.outcome == "failed":
         yield "tried:", f"{' '.join(filter(None, (flags, options)))}, which does not work here: {trial.detail}"
         return
     yield from ((label, text) for label, text in (("flags:", flags), ("YAML:", options)) if text)
     remarks = ["Verified by building with them." if trial.outcome == "verified" else f"Unverified: {trial.detail}"]
-    if fusion.remedy.checkpoint:
+    if fusion.spelling.conversion:
         remarks.append("The checkpoint must be converted again.")
-    yield "", " ".join([*remarks, fusion.remedy.caveat])
+    yield "", " ".join([*remarks, fusion.caveat])
     if trial.gain:
-        yield "gain:", f"{trial.gain}{', on the converted checkpoint' * bool(fusion.remedy.checkpoint)}."
+        yield "gain:", f"{trial.gain}{', on the converted checkpoint' if fusion.spelling.conversion else ''}."
 
 
 def _listed(places: tuple[str, ...]) -> str:
@@ -131,17 +132,17 @@ def as_data(fusions: Survey, trials: Mapping[str, Trial]) -> list[dict[str, Any]
 
 
 def _suggestion(fusion: Fusion, trial: Trial | None) -> dict[str, Any] | None:
-    if not (fusion.remedy and trial):
+    if not (fusion.change and trial):
         return None
-    gain = {"gain": {**msgspec.to_builtins(trial.gain), "saving": trial.gain.saving}} if trial.gain else {}
-    return (
-        gain
-        | {
-            "flags": fusion.remedy.words,
-            "needs_conversion": bool(fusion.remedy.checkpoint),
-            "outcome": trial.outcome,
-            "detail": trial.detail or None,
-            "caveat": fusion.remedy.caveat or None,
-        }
-        | ({"options": json.loads(fusion.remedy.options)} if fusion.remedy.options else {})
-    )
+    data: dict[str, Any] = {
+        "flags": list(fusion.spelling.flags),
+        "needs_conversion": bool(fusion.spelling.conversion),
+        "outcome": trial.outcome,
+        "detail": trial.detail or None,
+        "caveat": fusion.caveat or None,
+    }
+    if trial.gain:
+        data["gain"] = {**msgspec.to_builtins(trial.gain), "saving": trial.gain.saving}
+    if fusion.spelling.options:
+        data["options"] = fusion.spelling.options
+    return data

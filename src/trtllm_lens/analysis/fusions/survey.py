@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from trtllm_lens.analysis.fusions import attention, collectives, extensions, mlp, quantization
-from trtllm_lens.analysis.fusions.evidence import Evidence
-from trtllm_lens.analysis.fusions.rule import Reason, Remedy, Rule, Sites
-from trtllm_lens.analysis.fusions.steps import fused_steps
-from trtllm_lens.analysis.serving.fusions import RULES as RECORDED_RULES
+from trtllm_lens.backends.base import Spelling
+from trtllm_lens.backends.choice import backend_of
+from trtllm_lens.backends.evidence import Evidence
+from trtllm_lens.backends.fusion_rules import Reason, Rule, Sites
 from trtllm_lens.graph.facts import Facts
-from trtllm_lens.graph.network import DEFINITION, Layer, Network
+from trtllm_lens.graph.fused import fused_steps
+from trtllm_lens.graph.network import Layer, Network
 from trtllm_lens.graph.numbered import fold_names
 from trtllm_lens.ops import FieldError, OpKind
 from trtllm_lens.releases import first_with
+from trtllm_lens.spec.deployment import Change
 
-RULES = (*attention.RULES, *mlp.RULES, *collectives.RULES, *quantization.RULES, *extensions.RULES)
 # These differ from model to model, and the layer's own fields say how.
 _WORDED_BY_LAYER = ("attention", "moe", "reduce_fusion")
 _UNSEEN = "this is the model's definition, not TensorRT-LLM's kernels; add --trtllm-source DIR to see those"
@@ -40,10 +41,12 @@ class Fusion:
     missed_where: tuple[str, ...]
     relevant: bool
     reason: str
-    remedy: Remedy | None
     checked: bool = True
     doubts: tuple[str, ...] = ()
     sites: Sites = field(default_factory=Sites, compare=False, repr=False)
+    change: Change = field(default_factory=Change)  # What would bring it about, if anything would.
+    spelling: Spelling = field(default_factory=Spelling)
+    caveat: str = ""
 
 
 Survey = tuple[Fusion, ...]
@@ -52,12 +55,15 @@ Survey = tuple[Fusion, ...]
 def survey(network: Network | Facts) -> Survey:
     """One entry for each rule, in a fixed order."""
     evidence = Evidence(Facts.of(network))
-    if evidence.network.frontend == DEFINITION:
-        return tuple(_unchecked(rule, [_UNSEEN]) for rule in RECORDED_RULES)
+    backend = backend_of(evidence.network)
+    if evidence.network.conventions.is_definition:
+        return tuple(_unchecked(rule, [_UNSEEN]) for rule in backend.fusion_rules)
     unknown = [
         f"the operator {op} is not known" for op in dict.fromkeys(layer.op for layer in evidence.layers(OpKind.UNKNOWN))
     ]
-    return tuple(_judge(rule, evidence, unknown) for rule in (RECORDED_RULES if evidence.network.step else RULES))
+    fusions = [_judge(rule, evidence, unknown) for rule in backend.fusion_rules]
+    deployment = backend.deployment_of(evidence.network)
+    return tuple(dataclasses.replace(fusion, spelling=backend.spell(deployment, fusion.change)) for fusion in fusions)
 
 
 def _judge(rule: Rule, evidence: Evidence, unknown: list[str]) -> Fusion:
@@ -69,7 +75,7 @@ def _judge(rule: Rule, evidence: Evidence, unknown: list[str]) -> Fusion:
     if not (sites.fused or evidence.release.has_setting(rule.setting)):
         first = first_with(lambda release: release.has_setting(rule.setting), after=evidence.release)
         later = f"--{rule.setting} came in TensorRT-LLM {(first or evidence.release).name}"
-        return Fusion(rule.name, rule.title, rule.meaning, 0, (), 0, (), False, later, None)
+        return Fusion(rule.name, rule.title, rule.meaning, 0, (), 0, (), False, later)
     if unknown and not (sites.fused or sites.apart):  # An unknown operator may be the very thing.
         return _unchecked(rule, unknown)
     relevant = bool(sites.fused or sites.apart or not rule.absent)
@@ -87,9 +93,10 @@ def _judge(rule: Rule, evidence: Evidence, unknown: list[str]) -> Fusion:
         missed_where=places(sites.apart),
         relevant=relevant,
         reason=reason.text,
-        remedy=reason.remedy,
         doubts=(*unknown, *evidence.assumed),
         sites=sites,
+        change=reason.change,
+        caveat=reason.caveat,
     )
 
 
@@ -103,7 +110,7 @@ def _reason(rule: Rule, evidence: Evidence, sites: Sites) -> Reason:
 
 
 def _unchecked(rule: Rule, doubts: list[str]) -> Fusion:
-    return Fusion(rule.name, rule.title, rule.meaning, 0, (), 0, (), True, "; ".join(doubts), None, False, (*doubts,))
+    return Fusion(rule.name, rule.title, rule.meaning, 0, (), 0, (), True, "; ".join(doubts), False, (*doubts,))
 
 
 def places(layers: Sequence[Layer]) -> tuple[str, ...]:
@@ -114,12 +121,12 @@ def places(layers: Sequence[Layer]) -> tuple[str, ...]:
 def summary_line(network: Network | Facts) -> str:
     """One line for a dry run's summary. It names no flag, since none has been tried."""
     facts = Facts.of(network)
-    if facts.network.frontend == DEFINITION:
+    if facts.network.conventions.is_definition:
         return f"Fusions are not checked: {_UNSEEN}."
     fusions = survey(facts)
     fused = ", ".join(f"{fusion.count} {fusion.title}" for fusion in fusions if fusion.count) or "nothing"
     line = f"Fused on rank {facts.network.rank}: {fused}." if facts.network.world_size > 1 else f"Fused: {fused}."
-    if unused := [f.title for f in fusions if not f.count and f.remedy and not f.remedy.checkpoint]:
+    if unused := [f.title for f in fusions if not f.count and f.change and not f.spelling.conversion]:
         line += f" Not fused: {', '.join(unused)} (trtllm-lens fusions says why)."
     if unchecked := [fusion.title for fusion in fusions if not fusion.checked]:
         line += f" Not checked: {', '.join(unchecked)}."

@@ -9,7 +9,7 @@ from importlib.resources import files
 import msgspec
 from msgspec import Struct
 
-from trtllm_lens.analysis.gpus import Gpu
+from trtllm_lens.spec.gpus import Gpu
 
 
 class Constants(Struct, frozen=True, forbid_unknown_fields=True):

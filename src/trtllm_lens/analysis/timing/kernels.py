@@ -9,18 +9,16 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from typing import Any
+from collections.abc import Iterator
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from trtllm_lens.config.serving.outline import ModelOutline
+from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.dtypes import byte_size
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.modules import block_number
-from trtllm_lens.graph.network import DEFINITION, DYNAMIC, Layer, Network
+from trtllm_lens.graph.network import DYNAMIC, Layer, Network
 from trtllm_lens.graph.roles import Role
 from trtllm_lens.ops import Dialect, OperandRole, OpKind, fields_of, operator_of, role_of
 from trtllm_lens.ops.cost import Argument, Invocation, Surroundings
@@ -46,32 +44,6 @@ class Launch(Struct, frozen=True):
     layers: list[int]
 
 
-class RankLayout(Struct, frozen=True):
-    """`replicas` is the number of ranks that each attend to their own requests."""
-
-    tp_size: int
-    replicas: int
-    gpus_per_node: int
-
-    @classmethod
-    def of(cls, network: Network) -> RankLayout:
-        mapping = _section(network.model_config, "mapping")
-        tp_size = whole(mapping.get("tp_size")) or 1
-        return cls(
-            tp_size, tp_size if mapping.get("enable_attention_dp") else 1, whole(mapping.get("gpus_per_node")) or 8
-        )
-
-
-def whole(value: object) -> int:
-    """A count in a saved file's config, or 0."""
-    return value if isinstance(value, int) and value > 0 else 0
-
-
-def _section(config: Mapping[str, Any] | None, key: str) -> Mapping[str, Any]:
-    section = (config or {}).get(key)
-    return section if isinstance(section, dict) else {}
-
-
 def find_launches(network: Network) -> list[Launch]:
     found: dict[object, Launch] = {}
     for index, call, joined in _Fuser(Facts.of(network)).calls():
@@ -86,8 +58,8 @@ class _Fuser:
     def __init__(self, facts: Facts) -> None:
         self.facts, self.network = facts, facts.network
         self.release = release_of(self.network.release)
-        self.is_definition = self.network.frontend != "pytorch"
-        self.is_served = self.network.frontend == DEFINITION  # TensorRT-LLM's PyTorch back end would run it.
+        self.is_definition = not self.network.conventions.shows_kernels
+        self.is_served = self.network.conventions.is_definition  # TensorRT-LLM's PyTorch back end would run it.
         self.merged: set[int] = set()  # The GEMMs that are part of an earlier one.
         self.origins = facts.origins
         self.constant = {*facts.weights}
@@ -117,7 +89,7 @@ class _Fuser:
         for number, run in enumerate(runs):
             layer = layers[run[0]]
             follows_sum = self.is_served and before is OpKind.ALL_REDUCE and self._is_small(layer)
-            is_beside = self.network.step is not None and _SECOND_STREAM in layer.module
+            is_beside = self.network.conventions.is_eager and _SECOND_STREAM in layer.module
             joined, before = follows_sum or is_beside or run[0] in self.merged, operator_of(layer).kind
             if len(run) == 1:
                 yield run[0], self._call(layer), joined
@@ -232,7 +204,7 @@ def _dims(facts: Facts) -> list[Dims]:
 def _pools(facts: Facts) -> set[int]:
     """A recording's tables and buffers of a fixed size, in all views and versions. A step touches little of one."""
     network = facts.network
-    if not network.step:
+    if not network.conventions.has_views:
         return set()
     pools = {*facts.inputs}
     for layer, role in zip(network.layers, facts.roles, strict=True):
@@ -245,11 +217,8 @@ def _pools(facts: Facts) -> set[int]:
 
 
 def _surroundings(network: Network) -> Surroundings:
-    layout = RankLayout.of(network)
-    first = network.rank // layout.tp_size * layout.tp_size
-    around = Surroundings(network.rank, tuple(range(first, first + layout.tp_size)), layout.replicas)
-    if network.step:
-        with suppress(ValueError, TypeError):
-            model = ModelOutline.read(network.model_config or {})
-            return replace(around, experts=model.experts, top_k=model.top_k, quant_algo=model.quant_algo)
-    return around
+    deployment = backend_of(network).deployment_of(network)
+    model, parallelism = deployment.model, deployment.parallelism
+    first = network.rank // parallelism.tp_size * parallelism.tp_size
+    around = Surroundings(network.rank, tuple(range(first, first + parallelism.tp_size)), parallelism.batches)
+    return replace(around, experts=model.experts, top_k=model.top_k, quant_algo=deployment.quantization.algo)

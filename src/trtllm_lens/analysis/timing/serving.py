@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
-from trtllm_lens.analysis.gpus import Gpu
 from trtllm_lens.analysis.timing.calibration import Constants, calibration
 from trtllm_lens.analysis.timing.steps import BOUNDS, Bound, StepTime, StepTimer
 from trtllm_lens.ops.cost import Workload
+from trtllm_lens.spec.gpus import Gpu
 
 
 class ServingTime(Struct, frozen=True):
@@ -45,7 +45,7 @@ def estimate_serving(
     running = max(min(concurrency, concurrency if fit is None else fit), 1)
     # The users are dealt to as many batches as a pipeline has in flight, and to the ranks of attention DP.
     batches = min(len(stages), running)
-    batch = math.ceil(running / batches / stages[0].layout.replicas)
+    batch = math.ceil(running / batches / stages[0].layout.batches)
     length = input_len + output_len // 2
 
     def step(prompts: int) -> StepTime:

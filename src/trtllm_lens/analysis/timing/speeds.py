@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from trtllm_lens.analysis.gpus import Gpu
 from trtllm_lens.errors import Unsupported
+from trtllm_lens.spec.gpus import Gpu
 
 _PCIE3, _PCIE4, _PCIE5 = 16, 32, 64
 _NETWORK = 50  # One 400 Gb/s adapter for each GPU, as in a DGX H100 or B200.

@@ -11,15 +11,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from trtllm_lens.analysis.gpus import Gpu
 from trtllm_lens.analysis.timing.calibration import Constants, calibration
-from trtllm_lens.analysis.timing.kernels import Launch, RankLayout, find_launches, whole
+from trtllm_lens.analysis.timing.kernels import Launch, find_launches
 from trtllm_lens.analysis.timing.speeds import link_between, peak_tflops, speed_of
+from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.dtypes import DTYPE_BITS
 from trtllm_lens.graph.network import Network
 from trtllm_lens.ops import OpKind
 from trtllm_lens.ops.cost import Cost, NoCost, Workload
 from trtllm_lens.ops.cost_rules import cost_of
+from trtllm_lens.spec.gpus import Gpu
 
 Bound = Literal["compute", "memory", "link", "launch"]
 BOUNDS: tuple[Bound, ...] = ("compute", "memory", "link", "launch")
@@ -74,9 +75,9 @@ class StepTimer:
         self._modules = {name: [layer.module for layer in step.layers] for name, step in steps.items()}
         self._demands: dict[tuple[Gpu, Workload], _Demand] = {}
         self._has_experts = any(launch.kind is OpKind.EXPERTS for launch in self._launches["context"])
-        self._is_eager = network.step is not None
-        self.layout = RankLayout.of(network)
-        self.max_num_tokens = whole((network.build_config or {}).get("max_num_tokens"))
+        self._is_eager = network.conventions.is_eager
+        deployment = backend_of(network).deployment_of(network)
+        self.layout, self.max_num_tokens = deployment.parallelism, deployment.limits.max_num_tokens
 
     def network_of(self, workload: Workload) -> str:
         """Whose layers `layers` counts: "context" for the network's own, or "generation" for the nested one's."""

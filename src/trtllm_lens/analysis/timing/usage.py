@@ -7,15 +7,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from trtllm_lens.analysis.gpus import GPUS, Gpu, find_gpu
 from trtllm_lens.analysis.timing.calibration import caveat
 from trtllm_lens.analysis.timing.speeds import has_speed
 from trtllm_lens.analysis.timing.steps import StepTime, StepTimer
+from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.errors import InputError, Unsupported
 from trtllm_lens.graph.modules import with_block
 from trtllm_lens.graph.network import Network
 from trtllm_lens.ops.cost import Workload
 from trtllm_lens.printable import counted, time_text
+from trtllm_lens.spec.gpus import GPUS, Gpu, find_gpu
 
 _USUAL_GPU = "H100"
 
@@ -33,8 +34,8 @@ class Usage(Struct, frozen=True):
 
     def steps(self, network: Network) -> tuple[Workload, Workload]:
         """One prompt, and a token for each of the rank's users, half way through the answer."""
-        mapping = (network.model_config or {}).get("mapping") or {}
-        batches = mapping.get("pp_size", 1) * (mapping.get("tp_size", 1) if mapping.get("enable_attention_dp") else 1)
+        parallelism = backend_of(network).deployment_of(network).parallelism
+        batches = parallelism.pp_size * parallelism.batches
         users, length = -(-self.concurrency // batches), self.input_len + self.output_len // 2
         return Workload.context(1, self.input_len), Workload.generation(users, length)
 

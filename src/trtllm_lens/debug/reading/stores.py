@@ -13,10 +13,10 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from trtllm_lens.checkpoint.header import Header, read_header
 from trtllm_lens.debug.extra import require
 from trtllm_lens.dtypes import BY_ARRAY, DTYPES, byte_size
 from trtllm_lens.errors import InputError, LensError
+from trtllm_lens.tensor_headers import Header, read_header
 
 Array = NDArray[Any]
 

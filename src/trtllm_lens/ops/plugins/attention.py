@@ -34,6 +34,11 @@ def latent_heads(heads: int, size: int, rank: int, rope: int, item: float) -> At
     return Attending(heads, size + rope, size, (rank + rope) * item, 2 * rank + rope, prepares=True)
 
 
+# Both back ends run the same kernels (decoderMaskedMultiheadAttention.cu and attentionOp.cpp).
+HEAD_SIZES = (32, 48, 64, 80, 96, 104, 112, 128, 144, 160, 192, 224, 256)
+LATENT_SIZES = (512, 64)  # kv_lora_rank and qk_rope_head_dim
+
+
 class AttentionFields(TypedFields):
     num_heads = count()
     head_size = count()

@@ -11,12 +11,12 @@ from html import escape
 from pathlib import Path
 from string import Template
 
-from trtllm_lens.analysis.fit_words import fit_lines
-from trtllm_lens.analysis.results import Verdict
+from trtllm_lens.analysis.fit import fit_lines
 from trtllm_lens.outputs import write_own
 from trtllm_lens.render import theme
 from trtllm_lens.render.page.memory import memory_figures
 from trtllm_lens.render.page.parts import PagePart, pack
+from trtllm_lens.results import Verdict
 from trtllm_lens.version import __version__
 
 NO_VERDICT = Verdict(())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from trtllm_lens.analysis.fusions.report import Trial, in_order, remedy_details, state_of
+from trtllm_lens.analysis.fusions.report import Trial, change_details, in_order, state_of
 from trtllm_lens.analysis.fusions.survey import survey
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Layer
@@ -40,7 +40,7 @@ def fusion_entries(facts: Facts) -> list[dict[str, Any]]:
             "doubts": [printable(doubt) for doubt in fusion.doubts if fusion.checked],
             "fused": places(fusion.sites.fused),
             "apart": places(fusion.sites.apart),
-            "remedy": list(remedy_details(fusion, _UNTRIED)),
+            "remedy": list(change_details(fusion, _UNTRIED)),
         }
         for fusion in in_order(survey(facts), {})
     ]
@@ -52,10 +52,10 @@ def tried_entries(facts: Facts, trials: Mapping[str, Trial]) -> dict[str, Any]:
     for fusion in survey(facts) if trials else ():
         if trial := trials.get(fusion.name):
             entry: dict[str, Any] = {
-                "lines": [(label, printable(text)) for label, text in remedy_details(fusion, trial)]
+                "lines": [(label, printable(text)) for label, text in change_details(fusion, trial)]
             }
             if gain := trial.gain:
-                basis = ", once converted" if fusion.remedy and fusion.remedy.checkpoint else ", if applied"
+                basis = ", once converted" if fusion.spelling.conversion else ", if applied"
                 change = f"~{abs(gain.saving):.1%} {'less' if gain.saving >= 0 else 'more'} time{basis}"
                 entry |= {"saving": gain.saving, "change": change, "caveat": printable(gain.caveat)}
             found[fusion.name] = entry

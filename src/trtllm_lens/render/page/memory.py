@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import Any
 
-from trtllm_lens.analysis.activations import largest_bytes
-from trtllm_lens.analysis.results import Memory
 from trtllm_lens.dtypes import byte_size
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.modules import any_block, parent_of
@@ -16,6 +14,7 @@ from trtllm_lens.graph.totals import distinct
 from trtllm_lens.graph.weights import held_weights
 from trtllm_lens.ops import OpKind, operator_of, word_of
 from trtllm_lens.printable import format_bytes, printable
+from trtllm_lens.results import Memory
 
 
 def memory_figures(memory: Memory) -> dict[str, Any]:
@@ -71,7 +70,9 @@ def weight_rows(facts: Facts) -> list[dict[str, Any]]:
 def logits_of(facts: Facts) -> int | None:
     """A recording does not name its output, which is the logits unless the rank sends it on."""
     network = facts.network
-    if network.step and not any(operator_of(network.layers[x]).kind is OpKind.SEND for x in facts.compute):
+    if network.conventions.names_calls and not any(
+        operator_of(network.layers[x]).kind is OpKind.SEND for x in facts.compute
+    ):
         return next(iter(network.outputs), None)
     return next((x for x in network.outputs if network.tensors[x].name == "logits"), None)
 
@@ -89,11 +90,11 @@ def largest_activation(facts: Facts, constants: Collection[int]) -> list[int]:
     entering = {facts.origins[t] for x in steps if not operators[x].fusible for t in network.layers[x].inputs if t}
     results = {facts.origins[tensor] for tensor in facts.outputs}
     sizes = {
-        index: largest_bytes(facts, tensor)
+        index: facts.largest_bytes(tensor)
         for index in steps
         for tensor in network.layers[index].outputs[:1]
         if tensor not in constants and tensor not in results and (tensor in entering or not operators[index].fusible)
-        if not network.step or DYNAMIC in network.tensors[tensor].shape
+        if not network.conventions.has_views or DYNAMIC in network.tensors[tensor].shape
     }
     most = max(sizes.values(), default=0)
     return [index for index, size in sizes.items() if size == most > 0]

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from trtllm_lens.analysis.fusions.report import Trial
-from trtllm_lens.analysis.results import Finding
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Network
 from trtllm_lens.graph.placeless import place_fields
@@ -26,6 +25,7 @@ from trtllm_lens.render.page.fusions import fusion_entries, tried_entries
 from trtllm_lens.render.page.ranks import rank_place
 from trtllm_lens.render.page.structure import structure, texts
 from trtllm_lens.render.recording import step_text
+from trtllm_lens.results import Finding
 
 if TYPE_CHECKING:
     from trtllm_lens.analysis.timing.usage import Usage
@@ -91,7 +91,7 @@ def _settings_text(network: Network) -> str:
     model = dict(network.model_config or {})
     if isinstance(model.get("mapping"), dict):
         model["mapping"] = {**model["mapping"], "rank": 0}
-    step = network.step and (network.step.name, network.generation is None)
+    step = network.step_name, network.generation is None
     return repr((model, network.build_config, network.source, network.release, step))
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from typing import Any
 
-from trtllm_lens.config.mapping import Mapping
-from trtllm_lens.config.serving.outline import ModelOutline
+from trtllm_lens.backends.choice import backend_of
+from trtllm_lens.backends.tensorrt.config.mapping import Mapping
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.modules import block_of, leaf, parent_of
@@ -19,40 +19,29 @@ from trtllm_lens.releases import release_of
 def rank_place(facts: Facts, placed: list[int]) -> dict[str, Any]:
     """`placed` are the layers that name other ranks."""
     network = facts.network
-    stages = _stages(network, placed)
-    width, context = network.world_size // stages, _size(network, "cp_size")
-    split = _size(network, "moe_ep_size")
+    deployment = backend_of(network).deployment_of(network)
+    parallelism = deployment.parallelism
+    stages = parallelism.pp_size if parallelism.world_size == network.world_size else _stages(network, placed)
+    width, context, split = network.world_size // stages, parallelism.cp_size, parallelism.expert_split[1]
     sizes = [f"TP {width // context}", f"CP {context}" * (context > 1), f"PP {stages}"]
     return {
         "stages": stages,
         "layout": " × ".join(filter(None, sizes)),
         "blocks": _blocks(facts, stages),
         "expertSplit": split,
-        "experts": _experts(network, split) if split > 1 and context == 1 else None,
-        "isAttentionDp": bool(_section(network.model_config, "mapping").get("enable_attention_dp")) and width > 1,
+        "experts": _experts(network.rank, deployment.model.experts, split) if split > 1 and context == 1 else None,
+        "isAttentionDp": parallelism.enable_attention_dp and width > 1,
         "collectives": _collectives(facts),
     }
 
 
-def _section(config: dict[str, Any] | None, name: str) -> dict[str, Any]:
-    section = (config or {}).get(name)
-    return section if isinstance(section, dict) else {}
-
-
-def _size(network: Network, name: str) -> int:
-    size = _section(network.model_config, "mapping").get(name)
-    return size if type(size) is int and size > 0 and network.world_size % size == 0 else 1
-
-
 def _stages(network: Network, placed: list[int]) -> int:
-    """The number of pipeline stages. Without a configuration, the distance to a partner is a stage's width."""
-    candidates = [_section(network.model_config, "mapping").get("pp_size")]
+    """The number of pipeline stages, where no configuration gives it: the distance to a partner is a stage's width."""
+    candidates = []
     for fields in (fields_of(network.layers[index]) for index in placed):
         if partner := {fields.given("tgt_rank"), fields.given("src_rank")} - {None, network.rank}:
             candidates.append(network.world_size // abs(partner.pop() - network.rank))
-    return next(
-        (count for count in candidates if type(count) is int and count > 0 and network.world_size % count == 0), 1
-    )
+    return next((count for count in candidates if count > 0 and network.world_size % count == 0), 1)
 
 
 def _blocks(facts: Facts, stages: int) -> dict[str, Any] | None:
@@ -80,15 +69,11 @@ def _blocks(facts: Facts, stages: int) -> dict[str, Any] | None:
     return {"named": named, "offset": offset}
 
 
-def _experts(network: Network, split: int) -> tuple[int, int] | None:
+def _experts(rank: int, count: int, split: int) -> tuple[int, int] | None:
     """The first and the last of those that this rank holds."""
-    count = _section(network.model_config, "moe").get("num_experts")
-    if network.step:
-        with suppress(ValueError, TypeError):
-            count = ModelOutline.read(network.model_config or {}).experts
-    if type(count) is not int or count <= 0 or count % split:
+    if not count or count % split:
         return None
-    first = network.rank % split * (count // split)
+    first = rank % split * (count // split)
     return first, first + count // split - 1
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 from trtllm_lens.analysis.precision import constant_tensors, precisions
-from trtllm_lens.analysis.review import working_layers
 from trtllm_lens.dtypes import byte_size
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Layer
@@ -63,7 +62,7 @@ def structure(facts: Facts) -> dict[str, Any]:
             for key, run in runs.items()
         ],
         "trees": card_trees(facts, scope),
-        "working": working_layers(facts, facts.compute),
+        "working": facts.working_layers(facts.compute),
         "weightRows": weight_rows(facts),
         "largestActivation": largest_activation(facts, constants),
         "logits": logits_of(facts),

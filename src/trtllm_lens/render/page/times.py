@@ -15,7 +15,7 @@ def step_times(facts: Facts, usage: Usage) -> list[dict[str, Any]]:
     """The steps that this network runs, each by module and by layer. A recording may leave one to another network."""
     network = facts.network
     timer, gpu = StepTimer(network, nested=False), usage.gpu_for(network)
-    is_generation = network.step is not None and network.step.name == "generation"
+    is_generation = network.step_name == "generation"
     elsewhere = "context" if is_generation else "generation" if network.generation else None
     found = []
     for workload, step in zip(usage.steps(network), step_shares(network, usage), strict=True):

@@ -1,1 +1,0 @@
-"""The rules, one kind a file. docs/checks.md lists each with its source in TensorRT-LLM."""

@@ -1,0 +1,219 @@
+"""The interface of a back end, and of the front ends that it holds."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+
+from trtllm_lens.errors import Unsupported
+from trtllm_lens.graph.facts import Facts
+from trtllm_lens.graph.network import Network
+from trtllm_lens.results import Finding, Fit, Memory, Review, ShardCheck, located
+from trtllm_lens.spec.deployment import KV_FRACTION, Change, Deployment
+from trtllm_lens.spec.gpus import Gpu
+from trtllm_lens.spec.notes import Note
+from trtllm_lens.spec.parallelism import Parallelism
+
+if TYPE_CHECKING:
+    from trtllm_lens.backends.fusion_rules import Rule
+
+AnyDeployment = TypeVar("AnyDeployment", bound=Deployment)
+AnyRequest = TypeVar("AnyRequest", bound="Request")
+
+
+@dataclass(frozen=True)
+class Built:
+    """One rank's network. It carries the model's config and the settings that were really used."""
+
+    network: Network
+    notes: tuple[Note, ...] = ()
+
+
+class Prepared(ABC):
+    """A request that a front end has accepted. It is sent to worker processes, so it must pickle."""
+
+    world_size: int
+    stages: int
+
+    @abstractmethod
+    def build(self, ranks: Sequence[int]) -> Iterator[Built]:
+        """The networks of these ranks, in order. The first that fails raises, and ends the iteration."""
+
+    def check_checkpoint(self) -> ShardCheck:
+        """What the headers of the weights show, where the request names any."""
+        return ShardCheck()
+
+
+class Frontend(Protocol):
+    """The code that defines networks. One front end serves many requests: a fix is tried on it too."""
+
+    @property
+    def version(self) -> str:
+        """The release of TensorRT-LLM that it runs or follows."""
+        ...
+
+    def prepare(self, request: Any) -> Prepared:
+        """Take a request of its own back end, and refuse all that can be refused before a worker starts."""
+        ...
+
+
+@dataclass(frozen=True)
+class MissingFrontend:
+    """Stands where no front end can run here. The rules that need no network still can."""
+
+    reason: str
+    version: str = ""
+
+    def prepare(self, request: Any) -> Prepared:
+        raise Unsupported(self.reason)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """A command line as its back end has read it, with the front end that is to run. Each back end has a subclass.
+
+    `kv_fraction` is set where the user gives one and the networks do not record it.
+    """
+
+    backend: ClassVar[str]
+
+    frontend: Frontend = MissingFrontend("No front end is chosen.")
+    notes: tuple[Note, ...] = ()
+    kv_fraction: float | None = None
+    is_trial: bool = False
+
+    def prepare(self) -> Prepared:
+        return self.frontend.prepare(self)
+
+    def resolve(self, deployment: AnyDeployment) -> AnyDeployment:
+        """The deployment that a network records, with those of the request's settings that it does not."""
+        return deployment.changed(Change({KV_FRACTION: self.kv_fraction})) if self.kv_fraction else deployment
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """A change as the user makes it: flags, options of the YAML file, and the part that takes a new checkpoint."""
+
+    flags: tuple[str, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    conversion: Change = field(default_factory=Change)
+
+
+class Backend(ABC, Generic[AnyRequest, AnyDeployment]):
+    """What differs between the back ends. The review, the fit and the search for fixes ask it, and never its name."""
+
+    title: str
+    fusion_rules: Sequence[Rule]
+    # Whether a front end starts and builds in well under a second. If not, workers and trials are used sparingly.
+    is_quick: bool
+    # Whether its networks depend on the GPU.
+    follows_gpu: bool
+    has_attention_dp: bool
+    # Whether its rules' finding replaces a front end's refusal of the same code, and not the other way round.
+    rules_explain_refusals: bool
+
+    # Reading and spelling command lines.
+
+    @abstractmethod
+    def read_request(self, source: Any, flags: Mapping[str, Any], gpu: Gpu | None, verbose: bool) -> Request:
+        """`source` names the model. With `verbose`, what TensorRT-LLM prints goes to the terminal."""
+
+    @abstractmethod
+    def request_behind(self, network: Network, flags: Mapping[str, Any]) -> AnyRequest:
+        """The request on which changes to a saved network are tried. `flags` may name another front end."""
+
+    @abstractmethod
+    def planned(self, source: Any, flags: Mapping[str, Any], layout: Parallelism, gpu: Gpu) -> tuple[AnyRequest, str]:
+        """The request for one layout of a plan, and the command line that would start it."""
+
+    @abstractmethod
+    def spell(self, deployment: AnyDeployment, change: Change) -> Spelling: ...
+
+    @abstractmethod
+    def offer(self, deployment: AnyDeployment, changes: Sequence[Change]) -> str:
+        """Changes that would each do, as the subject of a sentence."""
+
+    # Deployments.
+
+    @abstractmethod
+    def deployment_of(self, network: Network) -> AnyDeployment:
+        """The deployment that a network records. Its `unread` says why, where that cannot be read."""
+
+    @abstractmethod
+    def requested(self, request: AnyRequest) -> AnyDeployment | None:
+        """As much of the deployment as can be read with no front end."""
+
+    @abstractmethod
+    def trial(self, request: AnyRequest, deployment: AnyDeployment) -> AnyRequest:
+        """The request for a changed deployment, on the same front end."""
+
+    # Rules.
+
+    @abstractmethod
+    def check(self, deployment: AnyDeployment) -> list[Finding]:
+        """The rules that read only the deployment."""
+
+    def foresee(self, deployment: AnyDeployment) -> list[Finding]:
+        """All that can be told of a deployment that has no network."""
+        return self.check(deployment)
+
+    @abstractmethod
+    def inspect(self, facts: Facts, deployment: AnyDeployment) -> Review:
+        """The rules that read a network, and its memory."""
+
+    def check_together(self, reviews: Sequence[Review]) -> Iterable[Finding]:
+        """Its own rules across the ranks."""
+        return ()
+
+    def locate(self, facts: Facts, finding: Finding) -> Finding:
+        """A finding of `check`, at its layers in this network."""
+        return located(facts, finding)
+
+    @abstractmethod
+    def check_gpu(self, deployment: AnyDeployment, reviews: Sequence[Review], gpu: Gpu) -> Iterable[Finding]:
+        """What the GPU that the user names adds, besides the fit. `reviews` is empty where there is no network."""
+
+    @abstractmethod
+    def has_kernels(self, deployment: AnyDeployment, reviews: Sequence[Review], gpu: Gpu) -> bool: ...
+
+    @abstractmethod
+    def least_sm(self, deployment: AnyDeployment, reviews: Sequence[Review]) -> int: ...
+
+    # Memory that is short.
+
+    @abstractmethod
+    def least_bytes(self, deployment: AnyDeployment, memory: Memory) -> float:
+        """What a rank needs even if every estimate is too high. A GPU with less is an error."""
+
+    @abstractmethod
+    def drivers(self, deployment: AnyDeployment) -> Mapping[str, object]:
+        """The settings that a part of the memory may be blamed on, with their values as they are typed."""
+
+    @abstractmethod
+    def short_cache_text(self, deployment: AnyDeployment, fit: Fit) -> str:
+        """What happens where the KV cache does not hold one longest sequence."""
+
+    @abstractmethod
+    def relieve(self, deployment: AnyDeployment, shortage: Finding, fit: Fit, memory: Memory) -> Finding:
+        """A finding of the fit, with the advice and the changes that may clear it. `memory` is the fullest rank's."""
+
+    # Fixes.
+
+    @abstractmethod
+    def candidates(
+        self,
+        deployment: AnyDeployment,
+        finding: Finding,
+        faults: Collection[str],
+        should_fit: Callable[[AnyDeployment], bool] | None,
+    ) -> list[Change]:
+        """The changes that may clear a finding, the least invasive first. None is offered before it has been tried.
+
+        `faults` are the codes of all the deployment's. `should_fit` estimates the memory, where any is known.
+        """
+
+    def other_layouts(self, deployment: AnyDeployment) -> Iterable[Change]:
+        """The layouts on as many GPUs that `candidates` leaves out."""
+        return ()

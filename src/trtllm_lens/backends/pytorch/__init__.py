@@ -1,0 +1,1 @@
+"""The PyTorch back end, which `trtllm-serve` runs by default."""

@@ -1,0 +1,206 @@
+"""The PyTorch back end behind the interface of both."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from trtllm_lens.backends.base import Backend, Request, Spelling
+from trtllm_lens.backends.lines import command_line, layout_flags
+from trtllm_lens.backends.pytorch.candidates import cures_for, in_words, needed_options, spell_options
+from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, MLP, Serving
+from trtllm_lens.backends.pytorch.fusions import RULES
+from trtllm_lens.backends.pytorch.memory import check_state_alone, measure_recorded
+from trtllm_lens.backends.pytorch.options import lookup
+from trtllm_lens.backends.pytorch.request import ServeRequest, recording_frontend, serve_request
+from trtllm_lens.backends.pytorch.rules import check_deployment, error_codes
+from trtllm_lens.backends.pytorch.rules.kernels import unknown_algos
+from trtllm_lens.errors import InputError
+from trtllm_lens.graph.facts import Facts
+from trtllm_lens.graph.modules import any_block, leaf
+from trtllm_lens.graph.network import DEFINITION, Network
+from trtllm_lens.graph.totals import totals
+from trtllm_lens.ops import operator_of
+from trtllm_lens.ops.description import OpKind
+from trtllm_lens.results import Finding, Fit, Memory, Review
+from trtllm_lens.spec.deployment import Change
+from trtllm_lens.spec.gpus import GPUS, USUAL_GPUS, Gpu
+from trtllm_lens.spec.parallelism import Parallelism
+
+_KINDS = {ATTENTION: OpKind.ATTENTION, EXPERTS: OpKind.EXPERTS, MIXER: OpKind.RECURRENCE, MLP: OpKind.GEMM}
+_NOT_IN_DEFINITION = {
+    "left_out": "The weights and activations of all but the text model",
+    "kept_whole": "Whether TensorRT-LLM would split these, which are counted whole on each rank",
+}
+_LEFT_OUT = "The exact memory of NCCL, CUDA graphs and the autotuner: fixed allowances stand for them."
+_GPU_CODES = ("gpu-lacks-kernel", "expert-backend")
+_NO_FIX = "No change of options that was tried clears it."
+_OF_THE_CHECKPOINT = ("quant_algo", "kv_cache_quant_algo")
+
+
+class PytorchBackend(Backend[ServeRequest, Serving]):
+    title = "PyTorch"
+    fusion_rules = RULES
+    is_quick = False
+    follows_gpu = True
+    has_attention_dp = True
+    rules_explain_refusals = True
+
+    def read_request(self, source: Any, flags: Mapping[str, Any], gpu: Gpu | None, verbose: bool) -> Request:
+        return serve_request(source, flags, gpu, verbose)
+
+    def request_behind(self, network: Network, flags: Mapping[str, Any]) -> ServeRequest:
+        if network.frontend == DEFINITION:
+            flags = {**flags, "frontend": DEFINITION}
+        return ServeRequest(deployment=Serving.of(network), frontend=recording_frontend(flags))
+
+    def planned(self, source: Any, flags: Mapping[str, Any], layout: Parallelism, gpu: Gpu) -> tuple[ServeRequest, str]:
+        """It adds the options without which the server would not start, unless the user has set them."""
+        flags = {**layout_flags(layout, "ep_size"), **flags}
+        request = serve_request(source, flags, gpu)
+        if not isinstance(request, ServeRequest):
+            raise InputError(
+                "The YAML file names the TensorRT back end. Remove that, and plan with --backend tensorrt."
+            )
+        added = Change(enable_attention_dp=True) if layout.enable_attention_dp else Change()
+        laid_out = request.deployment.changed(added)
+        needed = needed_options(laid_out, error_codes(laid_out))
+        added = added.then({key: value for key, value in needed.items() if lookup(laid_out.stated, key) is None})
+        if isinstance(flags.get("config"), Mapping) or (added and not request.options_file):
+            flags["config"] = "options.yaml"
+        model = os.fspath(source) if isinstance(source, str | os.PathLike) else "MODEL"
+        remark = f"with {in_words(laid_out, added)}" if added else ""
+        line = command_line(["trtllm-serve", model], flags, _OF_THE_CHECKPOINT, remark)
+        return dataclasses.replace(request, deployment=request.deployment.changed(added)), line
+
+    def spell(self, deployment: Serving, change: Change) -> Spelling:
+        return spell_options(deployment, change)
+
+    def offer(self, deployment: Serving, changes: Sequence[Change]) -> str:
+        return in_words(deployment, changes[0])
+
+    def deployment_of(self, network: Network) -> Serving:
+        return Serving.of(network)
+
+    def requested(self, request: ServeRequest) -> Serving:
+        return request.deployment
+
+    def trial(self, request: ServeRequest, deployment: Serving) -> ServeRequest:
+        return ServeRequest(deployment=deployment, frontend=request.frontend, is_trial=True)
+
+    def check(self, deployment: Serving) -> list[Finding]:
+        findings = check_deployment(deployment)
+        return [replace(x, fix=_NO_FIX) if x.severity == "error" and not x.fix else x for x in findings]
+
+    def inspect(self, facts: Facts, deployment: Serving) -> Review:
+        network = facts.network
+        if deployment.unread:
+            memory = Memory(network.rank, totals(facts).weight_bytes, None, None, None)
+            reason = f"the network's configuration cannot be read ({deployment.unread})"
+            not_checked = (f"All but the weights' size and the collectives: {reason}.",)
+            return Review(deployment=deployment, findings=(), memory=memory, not_checked=not_checked)
+        return Review(
+            deployment=deployment,
+            findings=tuple(self.locate(facts, finding) for finding in _idle_windows(network, deployment)),
+            memory=measure_recorded(facts, deployment),
+            not_checked=tuple(_not_checked(facts, deployment)),
+        )
+
+    def locate(self, facts: Facts, finding: Finding) -> Finding:
+        """A rule names a kind of module. The finding gets the name that this model gives it."""
+        layers, kind = facts.network.layers, _KINDS.get(finding.module)
+        found = [index for index in facts.compute if operator_of(layers[index]).kind is kind] if kind else []
+        if finding.module == MLP:
+            found = [index for index in found if leaf(layers[index].module) == "down_proj"]
+        module = any_block(layers[found[0]].module) if found else finding.module
+        return replace(finding, module=module, layers=tuple(found))
+
+    def check_gpu(self, deployment: Serving, reviews: Sequence[Review], gpu: Gpu) -> Iterable[Finding]:
+        return () if reviews else check_state_alone(deployment, gpu)
+
+    def has_kernels(self, deployment: Serving, reviews: Sequence[Review], gpu: Gpu) -> bool:
+        return error_codes(deployment.on(gpu)).isdisjoint(_GPU_CODES)
+
+    def least_sm(self, deployment: Serving, reviews: Sequence[Review]) -> int:
+        usual = sorted((GPUS[name] for name in USUAL_GPUS), key=lambda gpu: gpu.sm)
+        return next((gpu.sm for gpu in usual if self.has_kernels(deployment, reviews, gpu)), 0)
+
+    def least_bytes(self, deployment: Serving, memory: Memory) -> float:
+        return memory.weights_bytes + memory.state_bytes
+
+    def drivers(self, deployment: Serving) -> Mapping[str, object]:
+        parallelism = deployment.parallelism
+        return {
+            "tp_size": parallelism.tp_size,
+            "pp_size": parallelism.pp_size,
+            **msgspec.structs.asdict(deployment.limits),
+        }
+
+    def short_cache_text(self, deployment: Serving, fit: Fit) -> str:
+        return (
+            f"The KV cache that is left on {fit.gpu.name} holds about {fit.longest_held} tokens of one sequence, so "
+            f"the server lowers max_seq_len from {fit.sequence_length} to that."
+        )
+
+    def relieve(self, deployment: Serving, shortage: Finding, fit: Fit, memory: Memory) -> Finding:
+        if shortage.code == "does-not-fit":
+            fix = "Use more ranks, lower limits or a larger GPU."
+        elif shortage.code == "batch-exceeds-cache":
+            fix = f"Use --max_batch_size {fit.sequences} or less, a lower --max_seq_len, or more ranks."
+        elif fit.longest_held:
+            fix = f"Use --max_seq_len {fit.longest_held} or less, or more ranks."
+        else:
+            fix = "Use more ranks or a larger GPU."
+        return replace(shortage, fix=fix)
+
+    def candidates(
+        self,
+        deployment: Serving,
+        finding: Finding,
+        faults: Collection[str],
+        should_fit: Callable[[Serving], bool] | None,
+    ) -> list[Change]:
+        return cures_for(deployment, finding, faults, should_fit)
+
+
+def _idle_windows(network: Network, deployment: Serving) -> Iterator[Finding]:
+    longest = deployment.limits.max_seq_len
+    windows = {cache.window for cache in network.caches if cache.window and cache.window < longest}
+    if windows and not deployment.options.kv_cache_config.max_attention_window:
+        message = f"Some blocks attend to only {min(windows)} tokens, but their KV cache keeps all {longest}."
+        fix = "kv_cache_config.max_attention_window lists each block's window, and repeats as far as needed."
+        yield Finding("window-unused", "note", ATTENTION, message, fix)
+
+
+def _not_checked(facts: Facts, deployment: Serving) -> Iterator[str]:
+    quantization = deployment.quantization
+    network, model = facts.network, deployment.model
+    layers = [network.layers[index] for index in facts.compute]
+    yield _LEFT_OUT
+    if network.frontend == DEFINITION:
+        yield "What TensorRT-LLM's own code for this model refuses or fuses: this is the model's definition."
+    for key, words in _NOT_IN_DEFINITION.items():
+        if isinstance(names := (network.build_config or {}).get(key), list) and names:
+            yield f"{words}: {', '.join(map(str, names))}."
+    if unknown := dict.fromkeys(layer.op for layer in layers if operator_of(layer).kind is OpKind.UNKNOWN):
+        yield f"The limits and the workspaces of operators that are not known: {', '.join(unknown)}."
+    if not (model.heads and (model.kv_heads or model.latent) and (model.mlp_width or model.experts)):
+        yield "Whether every width survives sharding: the config does not give them all under their usual names."
+    if algos := unknown_algos(deployment):
+        yield f"The kernels and the shards of {', '.join(algos)}, for which there are no rules."
+    if quantization.algo == "MIXED_PRECISION":
+        yield "Kernels and shards of all but the first algorithm of each kind of module: the checkpoint mixes several."
+    if deployment.stated.get("lora_config") or deployment.stated.get("enable_lora"):
+        yield "The cache of LoRA adapters."
+    if deployment.options.speculation not in ("", "MTP", "NGram"):
+        yield "The weights and the KV cache of a separate draft model."
+    if deployment.parallelism.cp_size > 1:
+        yield "The limits of context parallelism."
+
+
+BACKEND = PytorchBackend()

@@ -1,0 +1,152 @@
+"""A `trtllm-serve` deployment: the model, its options and a GPU, which is all that the rules need."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from trtllm_lens.backends.pytorch.options import Options, dotted_keys, read_options, with_options
+from trtllm_lens.errors import InputError
+from trtllm_lens.graph.network import Network
+from trtllm_lens.spec.deployment import KV_FRACTION, Change, Deployment
+from trtllm_lens.spec.gpus import GPUS, Gpu, find_gpu
+from trtllm_lens.spec.model import ModelSpec
+from trtllm_lens.spec.quantization import BLOCK_FP8, MXFP4, NVFP4, Quantization
+from trtllm_lens.spec.validation import convert
+
+# Where a rule puts a finding. A network, where there is one, gives the module's real name.
+ATTENTION = "model.layers.*.self_attn"
+MLP = "model.layers.*.mlp"
+EXPERTS = "model.layers.*.mlp.experts"
+MIXER = "model.layers.*.mixer"
+
+
+_MLP_NAMES = ("mlp", "ffn", "feed_forward", "mixer", "block_sparse_moe")
+_KV_ALGOS = {"fp8": "FP8", "nvfp4": NVFP4}
+
+
+# The options behind the names that a `Change` has for both back ends.
+_OPTION_OF_SETTING = {
+    "tp_size": "tensor_parallel_size",
+    "pp_size": "pipeline_parallel_size",
+    "moe_ep_size": "moe_expert_parallel_size",
+    "moe_tp_size": "moe_tensor_parallel_size",
+    KV_FRACTION: "kv_cache_config.free_gpu_memory_fraction",
+}
+ASSUMED_GPUS = (GPUS["H100"], GPUS["B200"])  # Where none is named, the first of these that has the kernels.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Serving(Deployment):
+    """`stated` are the options as the user gave them, and `in_file` those of them that the YAML file sets.
+
+    The model's code chooses its kernels by GPU, so there always is one.
+    """
+
+    backend = "pytorch"
+
+    gpu: Gpu
+    options: Options
+    stated: Mapping[str, Any]
+    in_file: tuple[str, ...] = ()
+
+    @classmethod
+    def read(
+        cls,
+        model_config: Mapping[str, Any],
+        stated: Mapping[str, Any],
+        gpu: Gpu,
+        in_file: Sequence[str] = (),
+        origin: str = "config",
+    ) -> Serving:
+        """`origin` names the model's config in errors."""
+        options = read_options(stated, "options")
+        config = {**model_config, **(options.model_kwargs or {})}
+        model = ModelSpec.read(config)
+        return cls(
+            model=model,
+            quantization=Quantization.read(config, origin),
+            model_config=model_config,
+            gpu=gpu,
+            in_file=tuple(in_file),
+            **_resolved(stated, options, model),
+        )
+
+    @classmethod
+    def of(cls, network: Network) -> Serving:
+        settings, unread = network.build_config or {}, "it holds no model_config, options or GPU"
+        if network.model_config and isinstance(settings.get("given"), dict) and settings.get("gpu"):
+            try:
+                in_file = convert(settings.get("in_file") or (), tuple[str, ...], name="in_file")
+                return cls.read(network.model_config, settings["given"], find_gpu(str(settings["gpu"])), in_file)
+            except InputError as error:
+                unread = str(error)
+        blank = cls.read({}, {}, ASSUMED_GPUS[0])
+        return dataclasses.replace(blank, model=ModelSpec.read(network.model_config or {}), unread=unread)
+
+    def changed(self, change: Change) -> Serving:
+        stated = with_options(self.stated, as_option_keys(change))
+        return dataclasses.replace(self, **_resolved(stated, read_options(stated, "options"), self.model))
+
+    @property
+    def kv_cache_algo(self) -> str:
+        return _KV_ALGOS.get(self.options.kv_cache_config.dtype, self.quantization.kv_cache_algo)
+
+    @property
+    def attention_algo(self) -> str:
+        return self._algo_of("self_attn.o_proj", "mixer.o_proj")
+
+    @property
+    def mlp_algo(self) -> str:
+        return self._algo_of(*(f"{name}.down_proj" for name in _MLP_NAMES)) if self.model.mlp_width else ""
+
+    @property
+    def shared_expert_algo(self) -> str:
+        return self._algo_of(*(f"{name}.shared_expert{s}.down_proj" for name in _MLP_NAMES for s in ("", "s")))
+
+    @property
+    def expert_algo(self) -> str:
+        algo = self._algo_of(*(f"{name}.experts" for name in _MLP_NAMES))
+        return self.mxfp4_algo if algo == MXFP4 else algo
+
+    @property
+    def mxfp4_algo(self) -> str:
+        """`get_mxfp4_quant_algo` in _torch/model_config.py picks MXFP4's activations."""
+        if self.gpu.sm < 100:
+            return "W4A16_MXFP4"
+        return "W4A8_MXFP4_FP8" if self.options.moe_config.backend == "TRITON" else "W4A8_MXFP4_MXFP8"
+
+    @property
+    def expert_backend(self) -> str:
+        """As `resolve_moe_backend` in _torch/model_config.py, then `get_moe_cls` in create_moe.py."""
+        backend, algo, sm = self.options.moe_config.backend, self.expert_algo, self.gpu.sm
+        if backend == "AUTO" and self.model.architecture == "GptOssForCausalLM" and 90 <= sm < 120:
+            backend = "TRITON" if sm < 100 else "TRTLLM"
+        falls_back = {
+            "AUTO": True,
+            "CUTEDSL": algo not in (BLOCK_FP8, NVFP4),
+            "TRTLLM": algo != BLOCK_FP8 and "FP4" not in algo,
+        }
+        return "CUTLASS" if falls_back.get(backend) else backend
+
+    def _algo_of(self, *modules: str) -> str:
+        return self.quantization.algo_in_blocks(self.model.blocks, *modules)
+
+
+def as_option_keys(change: Change) -> dict[str, Any]:
+    """A change under the keys of the YAML file, with a dot for each level."""
+    return {_OPTION_OF_SETTING.get(name, name): value for name, value in change.items()}
+
+
+def _resolved(stated: Mapping[str, Any], options: Options, model: ModelSpec) -> dict[str, Any]:
+    """The fields of a deployment that follow from its options."""
+    return {
+        "stated": stated,
+        "given": frozenset([*stated, *dotted_keys(stated)]),
+        "options": options,
+        "parallelism": options.parallelism,
+        "limits": options.limits(model.longest),
+        "cache": options.cache,
+    }

@@ -1,0 +1,210 @@
+"""A `trtllm-serve` line as a request, and the front end that records it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trtllm_lens.backends.base import Frontend, MissingFrontend, Request
+from trtllm_lens.backends.choice import PYTORCH, backend_name
+from trtllm_lens.backends.lines import MODEL_NAMES, NamedModel, name_model
+from trtllm_lens.backends.pytorch.deployment import ASSUMED_GPUS, Serving
+from trtllm_lens.backends.pytorch.keys import TENSORRT_KEYS
+from trtllm_lens.backends.pytorch.line import ServeLine, read_line
+from trtllm_lens.backends.pytorch.options import lookup, with_options
+from trtllm_lens.backends.pytorch.releases import SERVED, SURVEYED
+from trtllm_lens.backends.pytorch.rules import error_codes
+from trtllm_lens.errors import InputError
+from trtllm_lens.graph.network import DEFINITION
+from trtllm_lens.headless.installation import Installation, install_advice, users_copy
+from trtllm_lens.ops.torch.definitions import WEIGHT_FORMATS
+from trtllm_lens.spec import hub
+from trtllm_lens.spec.gpus import Gpu
+from trtllm_lens.spec.hub import read_model_files
+from trtllm_lens.spec.model import ModelSpec
+from trtllm_lens.spec.notes import Note
+from trtllm_lens.spec.quantization import MODELOPT_KEY, MXFP4, Quantization, algo_named
+from trtllm_lens.spec.validation import MAX_WORLD_SIZE
+
+_CACHE_DTYPES = {"FP8": "fp8", "NVFP4": "nvfp4", "NONE": "auto"}
+_PASSED_OVER = {"build_config": "Set the limits at the top level.", "dtype": "Set model_kwargs.dtype."}
+_INSTEAD = {
+    "quant_algo": "It takes the checkpoint's own format: name a quantized one, or add --frontend transformers.",
+    "release": "Name that release's source with --trtllm-source, or add --backend tensorrt.",
+}
+_OTHER_WAY = "Or add --backend tensorrt to judge trtllm-build, which needs no PyTorch."
+_LEAST_TRANSFORMERS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServeRequest(Request):
+    """`origin` names the model in messages. Without `shortcuts`, each rank is recorded with all its blocks."""
+
+    backend = "pytorch"
+
+    deployment: Serving
+    origin: str = "config"
+    options_file: str | None = None
+    shortcuts: bool = True
+
+
+def serve_request(source: Any, arguments: Mapping[str, Any], gpu: Gpu | None = None, verbose: bool = False) -> Request:
+    """`arguments` are the flags by name. As in `trtllm-serve`, the YAML file wins, and PyTorch is the default."""
+    line = read_line(arguments, _release_keys(arguments.get("trtllm_source")))
+    flagged = line.others.pop("backend", PYTORCH)
+    backend = backend_name(line.options.pop("backend", None) or flagged)
+    named = {name: line.others.pop(name) for name in MODEL_NAMES if name in line.others}
+    model = _at_revision(name_model(line.options.pop("model", source), named), line.options.pop("revision", None))
+    if backend == PYTORCH:
+        return _request(model, line, gpu, verbose)
+    from trtllm_lens.backends.tensorrt.serving import served_engine_request
+
+    return served_engine_request(model, line, verbose)
+
+
+def _release_keys(source: str | None) -> set[str]:
+    """Another release has other options, and they are for it to judge."""
+    installation = users_copy(source)
+    try:
+        text = (installation.root / "tensorrt_llm/llmapi/llm_args.py").read_text("utf-8") if installation else ""
+    except (OSError, ValueError):
+        text = ""
+    return set(re.findall(r"^    ([a-z]\w*):", text, re.MULTILINE))
+
+
+def _at_revision(model: NamedModel, revision: Any) -> NamedModel:
+    if revision is None:
+        return model
+    is_hub_id = isinstance(model.source, str) and not os.path.lexists(model.source)
+    if is_hub_id and (path := hub.find_config(model.source, revision=str(revision))):
+        return model._replace(source=path)
+    note = Note("revision", "harmless", "--revision has no effect: the model is not on the hub.")
+    return model._replace(notes=(*model.notes, note))
+
+
+def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool) -> ServeRequest:
+    notes, flags = [*model.notes, *line.notes], dict(line.others)
+    config, origin = read_model_files(model.source, notes)
+    options = _with_cache_type(line.options, flags.pop("kv_cache_quant_algo", None))
+    if support := _why_the_definition(flags, ModelSpec.read(config).architecture):
+        notes.append(support)
+        flags["frontend"] = DEFINITION
+        if algo := flags.pop("quant_algo", None):
+            config = _requantized(config, algo_named(str(algo)), flags.pop("group_size", None), notes)
+    if others := [name for name in flags if name not in ("frontend", "trtllm_source")]:
+        instead = _INSTEAD.get(others[0], "Remove it, or add --backend tensorrt.")
+        raise InputError(f"--{others[0]} is not a flag of the PyTorch back end. {instead}")
+    for key, instead in _PASSED_OVER.items():
+        if options.pop(key, "auto") != "auto":
+            notes.append(Note(key, "no-effect", f"{key} has no effect on the PyTorch back end. {instead}"))
+    if keys := sorted(options.keys() & TENSORRT_KEYS):
+        problem = f"{line.file or 'config'}: {keys[0]} is an option of the TensorRT back end."
+        raise InputError(f"{problem} Remove it, or add --backend tensorrt.")
+    deployment = Serving.read(config, options, gpu or ASSUMED_GPUS[0], line.in_file, origin)
+    if gpu is None:
+        deployment = deployment.on(assumed_gpu(deployment))
+        message = (
+            f"No --gpu is given, so this is what would run on {deployment.gpu.name}. Other GPUs run other kernels."
+        )
+        notes.append(Note("gpu", "derived", message))
+    if (ranks := deployment.parallelism.world_size) > MAX_WORLD_SIZE:
+        raise InputError(f"tp_size and pp_size make {ranks} ranks. Use at most {MAX_WORLD_SIZE}.")
+    frontend = recording_frontend(flags, verbose)
+    return ServeRequest(
+        deployment=deployment, frontend=frontend, notes=tuple(notes), origin=origin, options_file=line.file
+    )
+
+
+def assumed_gpu(deployment: Serving) -> Gpu:
+    """The GPU to record for where none is named: the first that has the kernels."""
+    return min(ASSUMED_GPUS, key=lambda gpu: len(error_codes(deployment.on(gpu))))
+
+
+def _with_cache_type(options: Mapping[str, Any], algo: Any) -> dict[str, Any]:
+    """`--kv_cache_quant_algo`, put where the YAML file would state it."""
+    if not algo:
+        return dict(options)
+    if (dtype := _CACHE_DTYPES.get(str(algo).upper())) is None:
+        raise InputError(f"--kv_cache_quant_algo is {str(algo)[:40]}. The PyTorch back end has FP8 and NVFP4.")
+    if lookup(options, "kv_cache_config.dtype", dtype) != dtype:
+        raise InputError("--kv_cache_quant_algo and kv_cache_config.dtype name different types. Remove one.")
+    return with_options(options, {"kv_cache_config.dtype": dtype})
+
+
+def _requantized(config: dict[str, Any], algo: str, group_size: int | None, notes: list[Note]) -> dict[str, Any]:
+    """`--quant_algo`, put where a checkpoint would state it."""
+    if algo and algo not in (*WEIGHT_FORMATS, MXFP4):
+        raise InputError(f"--quant_algo is {algo[:40]}. Use one of: {', '.join((*WEIGHT_FORMATS, MXFP4))}.")
+    own = Quantization.read(config)
+    if not group_size and (own.stated.algo == algo or (own.stated.algo == MXFP4 and MXFP4 in algo)):
+        return config
+    if own.stated.algo:
+        notes.append(Note("quant_algo", "derived", f"--quant_algo takes the place of the config's {own.stated.algo}."))
+    stated = {"quant_algo": algo, "group_size": group_size, "exclude_modules": ["lm_head"]}
+    return config | {MODELOPT_KEY: {"quantization": {**stated, "kv_cache_quant_algo": own.kv_cache_algo or None}}}
+
+
+def recording_frontend(flags: Mapping[str, Any], verbose: bool = False) -> Frontend:
+    frontend, installation = flags.get("frontend", "auto"), users_copy(flags.get("trtllm_source"))
+    if frontend == DEFINITION:
+        from trtllm_lens.backends.pytorch.definition.frontend import TransformersFrontend
+
+        version = installation.release.version if installation else SURVEYED
+        if missing := what_is_missing():
+            problem = f"Drawing a model's own definition needs {missing}."
+            return MissingFrontend(f"{problem} {install_advice('pytorch')} {_OTHER_WAY}", version)
+        return TransformersFrontend(version, verbose)
+    if frontend not in ("auto", "upstream"):
+        raise InputError(f"--frontend {frontend} does not run the PyTorch back end. Remove the flag.")
+    if installation is None:
+        problem = "The PyTorch back end runs TensorRT-LLM's own code, which is not installed."
+        return MissingFrontend(f"{problem} Add --trtllm-source DIR.", SURVEYED)
+    from trtllm_lens.backends.pytorch.upstream.frontend import PytorchFrontend
+
+    return PytorchFrontend(installation, verbose)
+
+
+def what_is_missing() -> str:
+    """The packages that recording a definition lacks here, if any."""
+    if missing := [name for name in ("torch", "transformers") if importlib.util.find_spec(name) is None]:
+        return " and ".join(missing)
+    from importlib import metadata
+
+    major = metadata.version("transformers").partition(".")[0]
+    return (
+        f"transformers {_LEAST_TRANSFORMERS} or later" if major.isdigit() and int(major) < _LEAST_TRANSFORMERS else ""
+    )
+
+
+def _why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | None:
+    """Whether TensorRT-LLM is known to serve the model. None where its own code is to run."""
+    frontend, source = flags.get("frontend") or "auto", flags.get("trtllm_source")
+    if frontend not in ("auto", DEFINITION):
+        return None
+    installation = users_copy(source)
+    served = _registered(installation) if installation else SERVED
+    is_what_if = "quant_algo" in flags and source is None  # TensorRT-LLM takes only the checkpoint's own format.
+    if (
+        frontend == "auto"
+        and installation
+        and not is_what_if
+        and (architecture in served or (source and not served) or what_is_missing())
+    ):
+        return None
+    release = f"TensorRT-LLM {installation.release.version if installation else SURVEYED}"
+    if architecture in served:
+        hint = "" if installation else " With --trtllm-source DIR, its own kernels are drawn."
+        return Note("frontend", "derived", f"{release} serves {architecture}.{hint}")
+    later = "" if installation else " Later releases are not known here."
+    message = f"{release} does not serve {architecture or 'this model'}, so this shows how it would be sharded.{later}"
+    return Note("frontend", "caution" if installation else "derived", message)
+
+
+def _registered(installation: Installation) -> frozenset[str]:
+    files = (installation.root / "tensorrt_llm/_torch/models").glob("*.py")
+    texts = (file.read_text("utf-8", "replace") for file in files if file.is_file())
+    return frozenset(name for text in texts for name in re.findall(r"register_auto_model\(\s*[\"'](\w+)", text))

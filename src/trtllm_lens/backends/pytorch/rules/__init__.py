@@ -1,0 +1,28 @@
+"""Every rule on a deployment. None needs a network, so they also run where none can be built."""
+
+from __future__ import annotations
+
+from trtllm_lens.backends.pytorch.deployment import Serving
+from trtllm_lens.backends.pytorch.rules import executor, kernels, sharding
+from trtllm_lens.results import Finding
+
+RULES = (
+    kernels.check_gpu_kernels,
+    kernels.check_attention_kernel,
+    sharding.check_layout,
+    sharding.check_attention_shards,
+    sharding.check_mlp_shards,
+    sharding.check_expert_shards,
+    sharding.check_recurrent_shards,
+    executor.check_combinations,
+    executor.check_unheeded,
+    executor.check_limits,
+)
+
+
+def check_deployment(deployment: Serving) -> list[Finding]:
+    return [finding for rule in RULES for finding in rule(deployment)]
+
+
+def error_codes(deployment: Serving) -> set[str]:
+    return {finding.code for finding in check_deployment(deployment) if finding.severity == "error"}

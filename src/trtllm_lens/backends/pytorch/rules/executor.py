@@ -1,0 +1,89 @@
+"""Options that the loader or the executor refuses, changes or passes over, and the limits that requests meet."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trtllm_lens.backends.pytorch.deployment import EXPERTS, MIXER, Serving
+from trtllm_lens.backends.pytorch.options import DEFAULT_MAX_NUM_TOKENS
+from trtllm_lens.results import Finding
+
+_HYBRIDS = ("NemotronHForCausalLM", "Qwen3NextForCausalLM")  # Any other needs a later release than the rules follow.
+_CHUNKED_LATENT_SMS = (90, 100, 103, 120)  # py_executor_creator.py
+
+
+def check_combinations(deployment: Serving) -> Iterator[Finding]:
+    parallelism, limits = deployment.parallelism, deployment.limits
+    model, options, given = deployment.model, deployment.options, deployment.stated
+    if (
+        deployment.quantization.kv_cache_algo and deployment.kv_cache_algo != deployment.quantization.kv_cache_algo
+    ):  # model_loader.py
+        stated = deployment.quantization.kv_cache_algo
+        message = (
+            f"kv_cache_config.dtype is {options.kv_cache_config.dtype}, and the checkpoint's KV cache is {stated}."
+        )
+        yield Finding("kv-cache-type", "error", "", message)
+    reuses = options.kv_cache_config.enable_block_reuse and not options.attention_backend.startswith("FLASHINFER")
+    if model.recurrence and reuses:  # mamba_cache_manager.py
+        message = "A model with a recurrent state cannot reuse KV blocks, and kv_cache_config.enable_block_reuse is on."
+        fix = "Set it to false in the YAML file, unless your release does that itself."
+        is_sure = model.architecture in _HYBRIDS
+        yield Finding("block-reuse", "error" if is_sure else "warning", MIXER, message, "" if is_sure else fix)
+    if model.recurrence and limits.max_beam_width > 1:  # pyexecutor/_util.py
+        message = f"A model with a recurrent state has no beam search, and max_beam_width is {limits.max_beam_width}."
+        yield Finding("flag-conflict", "error", MIXER, message, "Use --max_beam_width 1.")
+    if given.get("enable_lm_head_tp_in_adp") and not parallelism.enable_attention_dp:  # mapping.py
+        message = "enable_lm_head_tp_in_adp needs enable_attention_dp."
+        yield Finding("flag-conflict", "error", "", message, "Set both, or neither.")
+    if given.get("sampler_type") == "TRTLLMSampler" and options.speculation.startswith(("MTP", "Eagle")):  # _util.py
+        message = f"sampler_type TRTLLMSampler does not work with {options.speculation}."
+        yield Finding("flag-conflict", "error", "", message, "Remove sampler_type.")
+
+
+def check_unheeded(deployment: Serving) -> Iterator[Finding]:
+    parallelism, quantization = deployment.parallelism, deployment.quantization
+    model, options = deployment.model, deployment.options
+    if quantization.stated.algo and not quantization.algo:
+        message = (
+            f"config.json says that the weights are {quantization.stated.algo}, in a form that this release does not "
+            "read. It builds the model unquantized, as shown here, and the checkpoint does not load into that."
+        )
+        fix = (
+            "Put the checkpoint's hf_quant_config.json beside its config.json, or use a format that the release reads."
+        )
+        yield Finding("quantization", "warning", "", message, fix)
+    if model.experts and options.moe_config.backend not in ("AUTO", deployment.expert_backend):
+        message = (
+            f"moe_config.backend {options.moe_config.backend} has no kernel for "
+            f"{deployment.expert_algo or 'unquantized'} experts, so {deployment.expert_backend} runs."
+        )
+        yield Finding("flag-overridden", "warning", EXPERTS, message, "Remove the option.")
+    if model.heads and not model.experts and parallelism.moe_ep_size > 1:
+        yield Finding("flag-no-effect", "warning", "", "ep_size has no effect: the model has no experts.", "Remove it.")
+    if options.enable_chunked_prefill and model.latent and deployment.gpu.sm not in _CHUNKED_LATENT_SMS:
+        message = f"Chunked prefill is turned off: latent attention does not have it on SM {deployment.gpu.sm}."
+        yield Finding("flag-overridden", "warning", "", message, "Remove the option.")
+
+
+def check_limits(deployment: Serving) -> Iterator[Finding]:
+    parallelism, limits = deployment.parallelism, deployment.limits
+    options, longest, tokens = (
+        deployment.options,
+        deployment.limits.max_seq_len,
+        deployment.options.max_num_tokens or DEFAULT_MAX_NUM_TOKENS,
+    )
+    if (options.max_seq_len or 0) > longest:
+        message = f"max_seq_len {options.max_seq_len} is over the model's {longest}, and is lowered to that."
+        yield Finding("sequence-too-long", "warning", "", message, f"Use --max_seq_len {longest} or less.")
+    if (
+        not options.enable_chunked_prefill and tokens * parallelism.cp_size < longest - 1
+    ):  # `_check_arguments` in llmapi/llm.py
+        limit = "max_seq_len is" if options.max_seq_len else "the model takes"
+        refused = f"With no chunked prefill, a prompt of more than max_num_tokens {tokens} is refused"
+        message = f"{refused}, though {limit} {longest}."
+        fix = f"Use --enable_chunked_prefill, or --max_num_tokens {longest}."
+        yield Finding("prompt-limit", "warning" if options.max_seq_len else "note", "", message, fix)
+    if tokens < (step := limits.max_batch_size * limits.max_beam_width * (1 + limits.max_draft_len)):
+        message = f"max_num_tokens {tokens} is under the {step} of a full batch's step, so a batch never fills."
+        fix = f"Use --max_num_tokens {step}, or --max_batch_size {max(tokens * limits.max_batch_size // step, 1)}."
+        yield Finding("batch-limit", "warning" if "max_batch_size" in deployment.given else "note", "", message, fix)

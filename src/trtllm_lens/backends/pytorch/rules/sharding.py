@@ -1,0 +1,127 @@
+"""Sizes that do not divide among the ranks, and shards that a quantized format or its kernel cannot take."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, MLP, Serving
+from trtllm_lens.results import Finding
+from trtllm_lens.spec.quantization import BLOCK_FP8, NVFP4
+
+_BLOCK = 128
+# What the width of a linear layer's shard must be a multiple of, and why.
+_BLOCKS = (_BLOCK, "block FP8 has one scale for 128 channels, and the loader deals out whole scales")  # linear.py
+_LINEAR_MULTIPLES = {
+    BLOCK_FP8: _BLOCKS,
+    NVFP4: (32, "the FP4 GEMM takes two groups of 16 at a time"),  # thop/fp4Gemm.cpp
+    "W4A8_NVFP4_FP8": (32, "it has one scale for 32 channels"),  # linear.py
+    "FP8": (16, "the FP8 GEMM reads rows of 16 bytes"),  # thop/cublasScaledMM.cpp
+}
+# The same for an expert's. MXFP4's weights are padded to fit (fused_moe/quantization.py).
+_EXPERT_MULTIPLES = {
+    BLOCK_FP8: _BLOCKS,
+    NVFP4: (16, "NVFP4 has one scale for 16 channels"),
+    "W4A8_AWQ": (_BLOCK, "it has one scale for 128 channels"),
+    "FP8": (16, "the expert GEMM reads rows of 16 bytes"),  # moe_kernels.cu
+    "": (8, "the expert GEMM reads rows of 16 bytes"),
+}
+
+
+def check_layout(deployment: Serving) -> Iterator[Finding]:
+    """What mapping.py refuses, and stages with no block."""
+    parallelism = deployment.parallelism
+    blocks = deployment.model.blocks
+    split, shared_out = parallelism.expert_split
+    if parallelism.cp_size == 1 and split * shared_out * parallelism.moe_cluster_size != parallelism.tp_size:
+        sizes = [f"ep_size {parallelism.moe_ep_size}"] * bool(parallelism.moe_ep_size)
+        sizes += [f"moe_tensor_parallel_size {parallelism.moe_tp_size}"] * bool(parallelism.moe_tp_size)
+        sizes += [f"moe_cluster_parallel_size {parallelism.moe_cluster_size}"] * (parallelism.moe_cluster_size > 1)
+        verb = "multiply to" if parallelism.moe_ep_size and parallelism.moe_tp_size else "divide"
+        message = (
+            f"The experts use the tensor-parallel ranks: {' × '.join(sizes)} must {verb} tp_size {parallelism.tp_size}."
+        )
+        yield Finding("expert-layout", "error", "", message)
+    stages = parallelism.pp_partition
+    if stages and blocks and (len(stages), sum(stages)) != (parallelism.pp_size, blocks):
+        message = (
+            f"pp_partition has {len(stages)} stages and {sum(stages)} blocks. "
+            f"pp_size is {parallelism.pp_size}, and the model has {blocks} blocks."
+        )
+        yield Finding("stage-layout", "error", "", message)
+    elif 0 < blocks < parallelism.pp_size:
+        message = f"pp_size {parallelism.pp_size} is more than the model's {blocks} blocks, so a stage has none."
+        yield Finding("too-many-stages", "error", "", message)
+
+
+def check_attention_shards(deployment: Serving) -> Iterator[Finding]:
+    model, ranks = deployment.model, deployment.parallelism.attention_ranks
+    if model.heads % ranks:  # modules/attention.py
+        message = f"{model.heads} attention heads do not divide by tp_size {ranks}."
+        yield Finding("heads-not-divisible", "error", ATTENTION, message)
+    elif model.latent:
+        return
+    elif model.kv_heads % ranks and ranks % model.kv_heads:  # `duplicate_kv_weight` in modeling_utils.py
+        message = (
+            f"{model.kv_heads} KV heads and tp_size {ranks}: one must divide the other, or the weights do not load."
+        )
+        yield Finding("kv-heads-not-divisible", "error", ATTENTION, message)
+    else:
+        width, algo = model.heads * model.head_size, deployment.attention_algo
+        yield from _linear_shard(deployment, ATTENTION, "the attention's width", width, ranks, algo)
+
+
+def check_mlp_shards(deployment: Serving) -> Iterator[Finding]:
+    model, ranks = deployment.model, deployment.parallelism.attention_ranks
+    dense = "intermediate_size", model.mlp_width, deployment.mlp_algo
+    for name, width, algo in (dense, ("the shared expert's width", model.shared_width, deployment.shared_expert_algo)):
+        # DeepSeek and its kin split their dense blocks over fewer ranks where that keeps the scales whole.
+        used = math.gcd(width // _BLOCK, ranks) if model.picks_mlp_ranks else ranks
+        if width % used:
+            yield Finding(
+                "intermediate-not-divisible", "error", MLP, f"{name} {width} does not divide by tp_size {used}."
+            )
+        else:
+            yield from _linear_shard(deployment, MLP, name, width, used, algo)
+
+
+def _linear_shard(deployment: Serving, module: str, name: str, width: int, ranks: int, algo: str) -> Iterator[Finding]:
+    multiple, reason = _LINEAR_MULTIPLES.get(algo, (1, ""))
+    if algo.endswith("_AWQ"):
+        multiple = deployment.quantization.group_size or _BLOCK
+        reason = f"it has one scale for {multiple} channels"
+    if ranks > 1 and width // ranks % multiple:
+        message = f"{name} {width} over tp_size {ranks} is {width // ranks}, which is no multiple of {multiple}"
+        yield Finding("quantized-shard", "error", module, f"In {algo}, {message}: {reason}.")
+
+
+def check_expert_shards(deployment: Serving) -> Iterator[Finding]:
+    parallelism = deployment.parallelism
+    model, options, algo = deployment.model, deployment.options, deployment.expert_algo
+    split, shared_out = parallelism.expert_split
+    if not (model.experts and split and shared_out) or parallelism.tp_size % (split * shared_out):
+        return
+    if model.experts % shared_out and options.moe_config.load_balancer is None:  # fused_moe/interface.py
+        message = f"{model.experts} experts do not divide by ep_size {shared_out}."
+        yield Finding("experts-not-divisible", "error", EXPERTS, message)
+    if split == 1 or algo not in _EXPERT_MULTIPLES:
+        return
+    multiple, reason = _EXPERT_MULTIPLES[algo]
+    if algo == NVFP4 and deployment.expert_backend == "TRTLLM":
+        return  # It can pad the experts before it splits them.
+    each = f"Each expert is {model.expert_width} wide, and is split over {split} ranks"
+    if model.expert_width % split:
+        yield Finding("intermediate-not-divisible", "error", EXPERTS, f"{each}, which do not divide that.")
+    elif (shard := model.expert_width // split) % multiple and (algo or deployment.expert_backend == "CUTLASS"):
+        message = f"{each}. A shard of {shard} is no multiple of {multiple}: {reason}."
+        yield Finding("quantized-shard" if algo else "kernel-alignment", "error", EXPERTS, message)
+
+
+def check_recurrent_shards(deployment: Serving) -> Iterator[Finding]:
+    """mamba_cache_manager.py asserts it of the heads. mamba2_mixer.py rounds the groups down, and fails later."""
+    recurrence, ranks = deployment.model.recurrence, deployment.parallelism.attention_ranks
+    if recurrence and (recurrence.heads % ranks or recurrence.groups % ranks):
+        sizes = f"{recurrence.heads} heads in {recurrence.groups} groups"
+        yield Finding(
+            "heads-not-divisible", "error", MIXER, f"The mixer's {sizes} must both divide by tp_size {ranks}."
+        )

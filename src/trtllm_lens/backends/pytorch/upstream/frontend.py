@@ -1,0 +1,121 @@
+"""TensorRT-LLM's PyTorch back end, in a child process, as a `Frontend`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from trtllm_lens.backends.base import Built, Prepared
+from trtllm_lens.backends.pytorch.request import ServeRequest
+from trtllm_lens.errors import InputError
+from trtllm_lens.headless.installation import Installation, require_extra
+from trtllm_lens.headless.process import ChildProcess
+from trtllm_lens.spec import hub
+from trtllm_lens.spec.gpus import Gpu
+from trtllm_lens.spec.hub import read_model_files
+from trtllm_lens.spec.notes import Note
+from trtllm_lens.spec.validation import BlockCount, convert
+
+# What a saved network adds to the config, and what would run the repository's code.
+_DROPPED = ("architecture", "mapping", "quantization", "auto_map")
+# The environment variables by which TensorRT-LLM chooses among its kernels begin so.
+_SWITCHES = ("TRTLLM_", "TLLM_", "ENABLE_", "DISABLE_", "FORCE_", "OVERRIDE_", "TRITON_MOE_")
+
+
+# A model's files, by name, each as the JSON that it holds.
+ModelFiles = dict[str, dict[str, Any]]
+
+
+class RecordingOrder(Struct, frozen=True):
+    """`origin` and `options_origin` name the model and the options in messages. `draft` is a draft model's files.
+
+    A `trial` looks for no thresholds. With no `shortcuts`, every rank and token count is recorded with all its blocks.
+    """
+
+    files: ModelFiles
+    origin: str
+    options: dict[str, Any]
+    options_origin: str
+    draft: ModelFiles | None = None
+    trial: bool = False
+    in_file: tuple[str, ...] = ()  # The options that the YAML file sets.
+    shortcuts: bool = True
+
+
+class PytorchFrontend:
+    """It keeps its child for later requests, unless they name another GPU or environment."""
+
+    def __init__(self, installation: Installation, verbose: bool = False) -> None:
+        self.installation, self.version, self.verbose = installation, installation.release.version, verbose
+        self._child: ChildProcess | None = None
+
+    def prepare(self, request: ServeRequest) -> PytorchBuild:
+        installation = self.installation
+        if not (installation.root / "tensorrt_llm/_torch/pyexecutor/py_executor_creator.py").is_file():
+            problem = f"{installation.release} in {installation.root} has no PyTorch back end to run."
+            raise InputError(f"{problem} Use release 1.0 or later, or add --backend tensorrt.")
+        require_extra("pytorch", "Running TensorRT-LLM's PyTorch back end")
+        return PytorchBuild(self, request)
+
+    def child_for(self, gpu: Gpu, variables: Mapping[str, str]) -> ChildProcess:
+        root, release = self.installation.root, self.installation.release
+        arguments = (str(root), release.version, msgspec.json.encode(gpu).decode(), json.dumps(variables))
+        if self._child is None or self._child.arguments != arguments:
+            self._child = ChildProcess(f"{__package__}.child", arguments, str(release), self.verbose)
+        return self._child
+
+
+class PytorchBuild(Prepared):
+    def __init__(self, frontend: PytorchFrontend, request: ServeRequest) -> None:
+        deployment, notes = request.deployment, list(request.notes)
+        self._frontend, self._gpu = frontend, deployment.gpu
+        self.world_size, self.stages = deployment.parallelism.world_size, deployment.parallelism.pp_size
+        overrides = deployment.options.env_overrides or {}
+        self._variables = {name: str(value) for name, value in overrides.items() if name.startswith(_SWITCHES)}
+        speculation = deployment.stated.get("speculative_config") or {}
+        draft = speculation.get("speculative_model") or speculation.get("speculative_model_dir")
+        self._order = RecordingOrder(
+            files=_model_files(deployment.model_config, request.origin),
+            origin=request.origin,
+            options=dict(deployment.stated),
+            options_origin=request.options_file or "The options",
+            draft=_model_files(*read_model_files(str(draft), notes)) if draft else None,
+            trial=request.is_trial,
+            in_file=deployment.in_file,
+            shortcuts=request.shortcuts,
+        )
+        self._notes = tuple(notes)
+
+    def build(self, ranks: Sequence[int]) -> Iterator[Built]:
+        for rank in ranks:
+            notes, network = self._frontend.child_for(self._gpu, self._variables).ask([self._order, rank])
+            assert network
+            yield Built(network, (*self._notes, *msgspec.convert(notes, list[Note])))
+
+
+def _model_files(config: Mapping[str, Any], origin: str) -> ModelFiles:
+    """The config, and the files beside it that say how it is quantized."""
+    fields = dict(config)
+    files = {name: fields.pop(stem) for name in hub.QUANTIZATION_FILES if (stem := Path(name).stem) in fields}
+    names = fields.get("architectures")
+    if not (isinstance(names, list) and names and isinstance(names[0], str)):
+        raise InputError(
+            f'{origin} has no "architectures". The PyTorch back end takes a Hugging Face model, not a converted '
+            "checkpoint or an engine."
+        )
+    convert(fields.get("num_hidden_layers"), BlockCount | None, origin, "num_hidden_layers")
+    return {hub.CONFIG: _without_code(fields), **files}
+
+
+def _without_code(fields: dict[str, Any]) -> dict[str, Any]:
+    kept = {name: value for name, value in fields.items() if name not in _DROPPED}
+    return kept | {name: _without_code(value) for name, value in kept.items() if _is_config(name, value)}
+
+
+def _is_config(name: str, value: Any) -> bool:
+    return name.endswith("_config") and isinstance(value, dict) and "auto_map" in value

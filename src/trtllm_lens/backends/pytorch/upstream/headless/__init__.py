@@ -1,0 +1,93 @@
+"""Import TensorRT-LLM's PyTorch back end on a machine with no GPU and none of its compiled parts."""
+
+from __future__ import annotations
+
+import ctypes
+import enum
+import importlib
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from trtllm_lens.backends.pytorch.upstream.headless.bindings import binding_names
+from trtllm_lens.backends.pytorch.upstream.headless.compiled_ops import define_operators
+from trtllm_lens.backends.pytorch.upstream.headless.library_kernels import kernel_names
+from trtllm_lens.backends.pytorch.upstream.headless.machine import Inert, LoneCommunicator, pretend_gpu
+from trtllm_lens.backends.pytorch.upstream.headless.output_rules import output_rules
+from trtllm_lens.backends.pytorch.upstream.headless.replacements import replace_functions
+from trtllm_lens.backends.pytorch.upstream.headless.transformers_bridge import allow_known_model_types, moved_names
+from trtllm_lens.backends.pytorch.upstream.headless.triton_experts import expert_library_names
+from trtllm_lens.backends.pytorch.upstream.headless.triton_launches import triton_names
+from trtllm_lens.errors import Unsupported
+from trtllm_lens.headless.imports import PACKAGE, ImportPlan, importing, stand_in
+from trtllm_lens.headless.patches import Patches
+from trtllm_lens.headless.recording.gpu_calls import GpuCalls
+from trtllm_lens.headless.recording.meta_device import MetaDevice
+from trtllm_lens.spec.gpus import Gpu
+
+# The packages that defining a model really needs. Any other is replaced, whether it is installed or not.
+_REAL = (
+    *("einops", "filelock", "huggingface_hub", "numpy", "packaging", "pydantic", "safetensors", "torch", "tqdm"),
+    *("transformers", "typing_extensions", "yaml"),
+)
+# Those that a standard installation lacks, and whose absence the code allows for.
+_ABSENT = frozenset({"fast_hadamard_transform", "flash_attn", "ray", "opentelemetry", "cuda.tile"})
+# Its own modules that are compiled, or that only serve its other back end.
+_REPLACED = (
+    *("bindings.", "deep_ep.", "deep_gemm.", "flash_mla.", "runtime.", "serve.", "tools."),
+    *("_torch.cute_dsl_kernels.", "_torch.auto_deploy."),
+)
+
+
+class Headless:
+    """It changes the interpreter for good, so a process has one, and only a child process has any."""
+
+    def __init__(self, root: Path, gpu: Gpu) -> None:
+        self.gpu = gpu
+        self.device = MetaDevice(output_rules())
+        self.calls = GpuCalls(self.device)
+        self.world = LoneCommunicator()
+        os.environ.pop("TLLM_DISABLE_MPI", None)
+        pretend_gpu(gpu)
+        torch.compile = _uncompiled  # type: ignore[assignment]
+        self._libraries = define_operators(root)
+        working = {
+            "mpi4py.MPI.COMM_WORLD": self.world,
+            "mpi4py.util.pkl5.Intracomm": lambda communicator: communicator,
+            "nvtx.annotate": Inert,
+            "nvtx.mark": Inert,
+            "cuda.bindings.runtime.cudaError_t": enum.IntEnum("cudaError_t", {"cudaSuccess": 0}),
+            "cuda.bindings.runtime.cudaDeviceCanAccessPeer": lambda *devices: (0, 1),
+            **binding_names(self.device),
+            **kernel_names(self.device),
+            **moved_names(),
+            **triton_names(self.device),
+            **expert_library_names(self.device),
+        }
+        allow_known_model_types()
+        plan = ImportPlan(
+            root=root,
+            replaces_module=lambda name: f"{name}.".startswith(_REPLACED),
+            replaces_package=lambda name: name not in _REAL,
+            working=working,
+            unavailable=lambda name: Unsupported(f"This deployment calls {name}, which a dry run has no stand-in for."),
+            absent=_ABSENT,
+            lenient=("transformers",),
+        )
+        with importing(plan), Patches() as patches:
+            torch.classes.trtllm = stand_in("torch.classes.trtllm")  # type: ignore[attr-defined]
+            patches.replace(ctypes.LibraryLoader, "LoadLibrary", lambda *_: None)  # It preloads libpython.
+            importlib.import_module(PACKAGE)
+            self.module("_torch.custom_ops")._register_fake()
+            self.module("_torch.pyexecutor.py_executor_creator")
+        replace_functions(self.module, self.device, self.calls)
+
+    @staticmethod
+    def module(name: str) -> Any:
+        return importlib.import_module(f"{PACKAGE}.{name}")
+
+
+def _uncompiled(function: Any = None, **options: Any) -> Any:
+    return _uncompiled if function is None else function

@@ -1,0 +1,114 @@
+"""TensorRT-LLM's own functions that would touch a GPU, fill memory, or hide calls from the recorder."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from trtllm_lens.backends.pytorch.upstream.headless.transformers_bridge import load_config
+from trtllm_lens.backends.pytorch.upstream.headless.triton_experts import expert_router
+from trtllm_lens.headless.patches import Patches
+from trtllm_lens.headless.recording.gpu_calls import GpuCalls
+from trtllm_lens.headless.recording.meta_device import MetaDevice
+
+# These are operators only so that torch.compile leaves them whole. Their bodies call the real ones.
+_WRAPPERS = ("mla_custom_op_inplace", "attn_custom_op_inplace", "create_attn_outputs")
+_ROPE_TABLES = ("for_attention_plugin", "yarn")
+_EXPERT_FIELDS = ("tp_size", "tp_rank", "ep_size", "ep_rank", "cluster_size", "cluster_rank", "activation_type")
+
+
+def replace_functions(module: Callable[[str], Any], device: MetaDevice, calls: GpuCalls) -> None:
+    """For good. `module` imports one of TensorRT-LLM's."""
+    patches = Patches()
+    for name in _WRAPPERS:
+        if definition := torch._library.custom_ops.OPDEFS.get(f"trtllm::{name}"):
+            setattr(torch.ops.trtllm, name, definition._init_fn)
+
+    def load(original: Any, *args: Any, **kwargs: Any) -> Any:
+        with calls.constructing():
+            return original(*args, **kwargs)
+
+    loader = module("_torch.pyexecutor.model_loader")
+    patches.wrap(loader.ModelLoader, "load", load)
+    patches.replace(loader, "MetaInitMode", contextlib.nullcontext)
+    for name in ("initialize_dummy_weights", "get_rank_model_storage"):
+        patches.replace(loader, name, lambda model: 0)
+    patches.replace(torch.nn.Module, "_apply", _move_host_tensors(torch.nn.Module._apply))
+
+    engine = module("_torch.pyexecutor.model_engine")
+    for name in ("create_input_processor", "create_input_processor_with_hash", "init_pp_comm", "CUDAGraphRunner"):
+        patches.replace(engine, name, lambda *args, **kwargs: None)
+
+    patches.replace(engine.PyTorchModelEngine, "__del__", lambda self: None)
+
+    workspace = torch.empty(1, dtype=torch.int64, device="meta")
+    collectives = module("_torch.distributed.ops")
+    patches.replace(collectives, "get_allreduce_workspace", lambda mapping: workspace)
+    patches.replace(collectives, "allocate_low_presicion_allreduce_workspace", lambda mapping: None)
+    patches.replace(module("_mnnvl_utils").MnnvlMemory, "supports_mnnvl", staticmethod(lambda: False))
+    patches.replace(module("_mnnvl_utils").MnnvlMemory, "initialize", staticmethod(lambda: None))
+
+    tables = module("functional").RopeEmbeddingUtils
+    for name in (f"create_sinusoidal_positions_{kind}" for kind in _ROPE_TABLES):
+        if hasattr(tables, name):
+            patches.replace(tables, name, staticmethod(_without_values(getattr(tables, name))))
+
+    configs = module("_torch.model_config")
+    patches.replace(configs, "config_file_lock", contextlib.nullcontext)
+    patches.wrap(configs, "load_pretrained_config", load_config)
+    experts = module("_torch.modules.fused_moe.fused_moe_triton")
+    patches.replace(experts.TritonEPRouter, "__call__", expert_router(device))
+    patches.replace(module("_torch.modules.fused_moe.ops.moe_op_cutlass").CutlassMoEOp, "run_moe", _run_cutlass_experts)
+
+
+def _run_cutlass_experts(op: Any, module: Any, *args: Any, use_all_to_all: bool, **options: Any) -> Any:
+    """WIDEEP calls a compiled class. It is recorded as the operator that wraps the same class."""
+    return torch.ops.trtllm.fused_moe(
+        *args,
+        **options,
+        **{name: getattr(module, name) for name in _EXPERT_FIELDS},
+        enable_alltoall=use_all_to_all,
+        use_deepseek_fp8_block_scale=module.has_deepseek_fp8_block_scales,
+        use_w4_group_scaling=module.has_w4afp8,
+    )
+
+
+def _move_host_tensors(apply: Any) -> Any:
+    """The loader walks every parameter twice to move it to the GPU, where nearly all are from the start."""
+
+    def moved(module: torch.nn.Module, function: Any, recurse: bool = True) -> Any:
+        probe = torch.empty(0, device="meta")
+        if function(probe).dtype != probe.dtype:
+            return apply(module, function, recurse)
+        with torch._C.DisableTorchFunction():
+            held = (x for x in module.modules() for t in (*x._parameters.values(), *x._buffers.values()) if _on_host(t))
+            owners = dict.fromkeys(held)
+        for owner in owners:
+            for table in (owner._parameters, owner._buffers):
+                for name, tensor in table.items():
+                    if tensor is not None and _on_host(tensor):
+                        value = function(tensor.detach())
+                        table[name] = torch.nn.Parameter(value, False) if table is owner._parameters else value
+        return module
+
+    return moved
+
+
+def _on_host(tensor: Any) -> bool:
+    return tensor is not None and not tensor.is_meta
+
+
+def _without_values(create: Any) -> Any:
+    """A table of sines has a row for each position, which may be millions. One row tells its width."""
+
+    def created(*args: Any, **kwargs: Any) -> Any:
+        arguments = inspect.signature(create).bind(*args, **kwargs).arguments
+        frequencies, row = create(**{**arguments, "num_pos": 1})
+        return frequencies, np.broadcast_to(row.dtype.type(0), (1, row.size * arguments["num_pos"]))
+
+    return created

@@ -1,0 +1,1 @@
+"""The TensorRT back end: `trtllm-build`, and the engines that it makes."""

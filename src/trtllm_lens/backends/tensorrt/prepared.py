@@ -1,0 +1,44 @@
+"""What both front ends of this back end do with an accepted request, besides building it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Sequence
+
+from trtllm_lens.backends.base import Built, Prepared
+from trtllm_lens.backends.tensorrt.checkpoint.check import check_shards
+from trtllm_lens.backends.tensorrt.config.effects import idle_settings, with_reason
+from trtllm_lens.backends.tensorrt.config.model import PretrainedConfig
+from trtllm_lens.files import StrPath
+from trtllm_lens.graph.network import Network
+from trtllm_lens.releases import release_of
+from trtllm_lens.results import ShardCheck
+from trtllm_lens.spec.notes import Note
+
+
+class PreparedBuild(Prepared):
+    """`given` names the settings that the user chose. `model_config` is None where only TensorRT-LLM can read it."""
+
+    given: Collection[str]
+    model_config: PretrainedConfig | None
+    checkpoint: StrPath | None
+
+    def check_checkpoint(self) -> ShardCheck:
+        if self.checkpoint is None:
+            return ShardCheck()
+        if self.model_config is None:
+            return ShardCheck(not_checked=(f"The weights in {self.checkpoint}: only TensorRT-LLM reads its config.",))
+        return check_shards(self.checkpoint, self.model_config)
+
+
+def with_setting_notes(network: Network, found: Sequence[Note], given: Collection[str]) -> Built:
+    """The network with the front end's notes, once each, and one for each given setting that has no effect."""
+    model, release = network.model_config or {}, release_of(network.release)
+    # A default that the build adjusts is nothing that the user needs to be warned of.
+    notes = [
+        dataclasses.replace(note, kind="derived") if note.kind == "overridden" and note.setting not in given else note
+        for note in dict.fromkeys(found)
+    ]
+    notes = [with_reason(note, model, release) for note in notes]
+    unremarked = set(given) - {note.setting for note in notes}
+    return Built(network, (*notes, *idle_settings(model, network.build_config or {}, unremarked)))

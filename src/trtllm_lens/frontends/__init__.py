@@ -1,1 +1,0 @@
-"""Front ends: each defines the finalized TensorRT network of one rank."""

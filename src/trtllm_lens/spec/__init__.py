@@ -1,0 +1,1 @@
+"""What is asked, typed, and the same for both back ends."""

@@ -1,0 +1,141 @@
+"""The sizes of a model that decide whether it can be sharded and served, whatever its architecture.
+
+A size that the config does not give under a name known here is 0, and the rules on it do not run.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
+
+from trtllm_lens.spec.validation import MAX_DIMENSION, MAX_LAYERS
+
+_UNSCALED_ROPE = ("su", "longrope", "llama3", "yarn")
+
+
+@dataclass(frozen=True)
+class Recurrence:
+    """The `blocks` that keep a state for each request: Mamba's and the gated delta rule's."""
+
+    blocks: tuple[int, ...]
+    heads: int
+    head_size: int
+    state_size: int
+    groups: int
+    kernel: int
+
+    @property
+    def conv_width(self) -> int:
+        return self.heads * self.head_size + 2 * self.groups * self.state_size
+
+
+class ModelSpec(Struct, frozen=True, kw_only=True):
+    """`latent` is the rank and the RoPE width of latent attention. `longest` is the most tokens in a sequence."""
+
+    architecture: str = ""
+    dtype: str = ""
+    blocks: int = 0
+    hidden_size: int = 0
+    vocab_size: int = 0
+    heads: int = 0
+    kv_heads: int = 0
+    head_size: int = 0
+    latent: tuple[int, int] | None = None
+    mlp_width: int = 0
+    experts: int = 0
+    top_k: int = 0
+    expert_width: int = 0
+    shared_width: int = 0
+    recurrence: Recurrence | None = None
+    longest: int = 0
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any]) -> ModelSpec:
+        """`config` is a Hugging Face model's, a converted checkpoint's, or a network's `model_config`."""
+        text = {**text_config(config), **_mapping(config, "moe")}
+        heads, hidden = _size(text, "num_attention_heads", "n_head"), _size(text, "hidden_size", "n_embd")
+        kinds, names = text.get("layers_block_type"), config.get("architectures")
+        blocks = _size(config, "num_hidden_layers") or _size(text, "num_hidden_layers", "n_layer")
+        blocks = min(blocks or (len(kinds) if isinstance(kinds, list) else 0), MAX_LAYERS)
+        experts = _size(text, "n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
+        latent = _size(text, "kv_lora_rank"), _size(text, "qk_rope_head_dim")
+        return cls(
+            architecture=str(names[0] if isinstance(names, list) and names else config.get("architecture", "")),
+            dtype=str(config.get("dtype") or text.get("dtype") or text.get("torch_dtype") or ""),
+            blocks=blocks,
+            hidden_size=hidden,
+            vocab_size=_size(text, "vocab_size"),
+            heads=heads,
+            kv_heads=_size(text, "num_key_value_heads"),
+            head_size=_size(text, "head_dim", "head_size") or hidden // max(heads, 1),
+            latent=latent if all(latent) else None,
+            mlp_width=_mlp_width(text, experts),
+            experts=experts if experts > 1 else 0,
+            top_k=_size(text, "num_experts_per_tok", "experts_per_token", "num_experts_per_token", "top_k_experts"),
+            expert_width=_size(text, "moe_intermediate_size", "intermediate_size") if experts > 1 else 0,
+            shared_width=_size(text, "shared_expert_intermediate_size", "moe_shared_expert_intermediate_size"),
+            recurrence=_recurrence(text, blocks),
+            longest=_longest(text),
+        )
+
+    @property
+    def picks_mlp_ranks(self) -> bool:
+        """Whether its code may split a dense MLP over fewer ranks (`_compute_mlp_tp_size` of DeepSeek and GLM)."""
+        return bool(self.experts and (self.latent or self.architecture.startswith("Glm")))
+
+
+def text_config(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The config's fields, under those of the language model that a multimodal one nests."""
+    return {**config, **_mapping(config, "text_config"), **_mapping(config, "llm_config")}
+
+
+def _mapping(fields: Mapping[str, Any], name: str) -> dict[str, Any]:
+    return dict(fields[name]) if isinstance(fields.get(name), Mapping) else {}
+
+
+def _size(fields: Mapping[str, Any], *names: str) -> int:
+    sizes = (fields.get(name) for name in names)
+    return next((size for size in sizes if type(size) is int and 0 < size <= MAX_DIMENSION), 0)
+
+
+def _mlp_width(text: Mapping[str, Any], experts: int) -> int:
+    """Of the dense blocks. An expert model's config gives a width even where it has none."""
+    if own := _size(text, "dense_intermediate_size"):
+        return own
+    kinds = text.get("mlp_layer_types")
+    has_dense = (
+        experts <= 1
+        or _size(text, "first_k_dense_replace")
+        or text.get("mlp_only_layers")
+        or max(_size(text, "interleave_moe_layer_step"), _size(text, "decoder_sparse_step")) > 1
+        or (isinstance(kinds, list) and "dense" in kinds)
+    )
+    return _size(text, "intermediate_size_mlp", "intermediate_size") if has_dense else 0
+
+
+def _recurrence(text: Mapping[str, Any], blocks: int) -> Recurrence | None:
+    kinds = text.get("hybrid_override_pattern") or text.get("layers_block_type") or text.get("layer_types")
+    if not isinstance(kinds, str | list):
+        every = _size(text, "full_attention_interval") or 1
+        kinds = ["M" if (block + 1) % every else "*" for block in range(blocks)]
+    recurrent = tuple(block for block, kind in enumerate(kinds[:blocks]) if kind in ("M", "mamba", "linear_attention"))
+    sizes = (
+        _size(text, "mamba_num_heads", "mamba_n_heads", "linear_num_value_heads"),
+        _size(text, "mamba_head_dim", "mamba_d_head", "linear_value_head_dim"),
+        _size(text, "ssm_state_size", "mamba_d_state", "linear_key_head_dim"),
+        _size(text, "n_groups", "mamba_n_groups", "linear_num_key_heads"),
+        _size(text, "conv_kernel", "mamba_d_conv", "linear_conv_kernel_dim"),
+    )
+    return Recurrence(recurrent, *sizes) if recurrent and all(sizes) else None
+
+
+def _longest(text: Mapping[str, Any]) -> int:
+    """As `infer_max_seq_len` in _torch/models/modeling_utils.py."""
+    scaling = _mapping(text, "rope_scaling")
+    factor = 1 if scaling.get("type", scaling.get("rope_type")) in _UNSCALED_ROPE else scaling.get("factor")
+    usable = isinstance(factor, int | float) and 0 < factor < MAX_DIMENSION
+    return math.ceil((_size(text, "max_position_embeddings") or 2048) * (factor if usable and factor else 1))
