@@ -2,7 +2,8 @@
 
 import pytest
 
-from trtllm_lens.backends.pytorch.request import serve_request, what_is_missing
+from trtllm_lens.backends.pytorch.frontends import what_is_missing
+from trtllm_lens.backends.pytorch.request import serve_request
 from trtllm_lens.graph.validate import validate
 from trtllm_lens.spec.gpus import find_gpu
 

@@ -158,6 +158,6 @@ def test_settings_of_both_back_ends_are_an_error_that_names_the_flag(config, fla
 
 
 def test_without_the_extra_the_error_gives_both_ways_forward(monkeypatch):
-    monkeypatch.setattr("trtllm_lens.backends.pytorch.request.what_is_missing", lambda: "torch")
+    monkeypatch.setattr("trtllm_lens.backends.pytorch.frontends.what_is_missing", lambda: "torch")
     with pytest.raises(InputError, match=r'pip install "\.\[pytorch\]".*--backend tensorrt'):
         trtllm_lens.check(DENSE)

@@ -13,7 +13,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtllm_lens.backends.pytorch.request import what_is_missing
+from trtllm_lens.backends.pytorch.frontends import what_is_missing
 from trtllm_lens.backends.tensorrt.frontends import choose_installation
 from trtllm_lens.errors import InputError, LensError
 from trtllm_lens.headless import installation

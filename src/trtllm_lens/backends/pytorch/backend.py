@@ -14,10 +14,11 @@ from trtllm_lens.backends.base import Backend, Request, Spelling
 from trtllm_lens.backends.lines import command_line, layout_flags
 from trtllm_lens.backends.pytorch.candidates import cures_for, in_words, needed_options, spell_options
 from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, MLP, Serving
+from trtllm_lens.backends.pytorch.frontends import recording_frontend
 from trtllm_lens.backends.pytorch.fusions import RULES
 from trtllm_lens.backends.pytorch.memory import check_state_alone, measure_recorded
 from trtllm_lens.backends.pytorch.options import lookup
-from trtllm_lens.backends.pytorch.request import ServeRequest, recording_frontend, serve_request
+from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
 from trtllm_lens.backends.pytorch.rules import check_deployment, error_codes
 from trtllm_lens.backends.pytorch.rules.kernels import unknown_algos
 from trtllm_lens.errors import InputError

@@ -1,26 +1,25 @@
-"""A `trtllm-serve` line as a request, and the front end that records it."""
+"""A `trtllm-serve` line as a request."""
 
 from __future__ import annotations
 
-import importlib.util
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trtllm_lens.backends.base import Frontend, MissingFrontend, Request
+from trtllm_lens.backends.base import Request
 from trtllm_lens.backends.choice import PYTORCH, backend_name
 from trtllm_lens.backends.lines import MODEL_NAMES, NamedModel, name_model
 from trtllm_lens.backends.pytorch.deployment import ASSUMED_GPUS, Serving
+from trtllm_lens.backends.pytorch.frontends import recording_frontend, why_the_definition
 from trtllm_lens.backends.pytorch.keys import TENSORRT_KEYS
 from trtllm_lens.backends.pytorch.line import ServeLine, read_line
 from trtllm_lens.backends.pytorch.options import lookup, with_options
-from trtllm_lens.backends.pytorch.releases import SERVED, SURVEYED
 from trtllm_lens.backends.pytorch.rules import error_codes
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.network import DEFINITION
-from trtllm_lens.headless.installation import Installation, install_advice, users_copy
+from trtllm_lens.headless.installation import users_copy
 from trtllm_lens.ops.torch.definitions import WEIGHT_FORMATS
 from trtllm_lens.spec import hub
 from trtllm_lens.spec.gpus import Gpu
@@ -36,8 +35,6 @@ _INSTEAD = {
     "quant_algo": "It takes the checkpoint's own format: name a quantized one, or add --frontend transformers.",
     "release": "Name that release's source with --trtllm-source, or add --backend tensorrt.",
 }
-_OTHER_WAY = "Or add --backend tensorrt to judge trtllm-build, which needs no PyTorch."
-_LEAST_TRANSFORMERS = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +87,7 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
     notes, flags = [*model.notes, *line.notes], dict(line.others)
     config, origin = read_model_files(model.source, notes)
     options = _with_cache_type(line.options, flags.pop("kv_cache_quant_algo", None))
-    if support := _why_the_definition(flags, ModelSpec.read(config).architecture):
+    if support := why_the_definition(flags, ModelSpec.read(config).architecture):
         notes.append(support)
         flags["frontend"] = DEFINITION
         if algo := flags.pop("quant_algo", None):
@@ -146,65 +143,3 @@ def _requantized(config: dict[str, Any], algo: str, group_size: int | None, note
         notes.append(Note("quant_algo", "derived", f"--quant_algo takes the place of the config's {own.stated.algo}."))
     stated = {"quant_algo": algo, "group_size": group_size, "exclude_modules": ["lm_head"]}
     return config | {MODELOPT_KEY: {"quantization": {**stated, "kv_cache_quant_algo": own.kv_cache_algo or None}}}
-
-
-def recording_frontend(flags: Mapping[str, Any], verbose: bool = False) -> Frontend:
-    frontend, installation = flags.get("frontend", "auto"), users_copy(flags.get("trtllm_source"))
-    if frontend == DEFINITION:
-        from trtllm_lens.backends.pytorch.definition.frontend import TransformersFrontend
-
-        version = installation.release.version if installation else SURVEYED
-        if missing := what_is_missing():
-            problem = f"Drawing a model's own definition needs {missing}."
-            return MissingFrontend(f"{problem} {install_advice('pytorch')} {_OTHER_WAY}", version)
-        return TransformersFrontend(version, verbose)
-    if frontend not in ("auto", "upstream"):
-        raise InputError(f"--frontend {frontend} does not run the PyTorch back end. Remove the flag.")
-    if installation is None:
-        problem = "The PyTorch back end runs TensorRT-LLM's own code, which is not installed."
-        return MissingFrontend(f"{problem} Add --trtllm-source DIR.", SURVEYED)
-    from trtllm_lens.backends.pytorch.upstream.frontend import PytorchFrontend
-
-    return PytorchFrontend(installation, verbose)
-
-
-def what_is_missing() -> str:
-    """The packages that recording a definition lacks here, if any."""
-    if missing := [name for name in ("torch", "transformers") if importlib.util.find_spec(name) is None]:
-        return " and ".join(missing)
-    from importlib import metadata
-
-    major = metadata.version("transformers").partition(".")[0]
-    return (
-        f"transformers {_LEAST_TRANSFORMERS} or later" if major.isdigit() and int(major) < _LEAST_TRANSFORMERS else ""
-    )
-
-
-def _why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | None:
-    """Whether TensorRT-LLM is known to serve the model. None where its own code is to run."""
-    frontend, source = flags.get("frontend") or "auto", flags.get("trtllm_source")
-    if frontend not in ("auto", DEFINITION):
-        return None
-    installation = users_copy(source)
-    served = _registered(installation) if installation else SERVED
-    is_what_if = "quant_algo" in flags and source is None  # TensorRT-LLM takes only the checkpoint's own format.
-    if (
-        frontend == "auto"
-        and installation
-        and not is_what_if
-        and (architecture in served or (source and not served) or what_is_missing())
-    ):
-        return None
-    release = f"TensorRT-LLM {installation.release.version if installation else SURVEYED}"
-    if architecture in served:
-        hint = "" if installation else " With --trtllm-source DIR, its own kernels are drawn."
-        return Note("frontend", "derived", f"{release} serves {architecture}.{hint}")
-    later = "" if installation else " Later releases are not known here."
-    message = f"{release} does not serve {architecture or 'this model'}, so this shows how it would be sharded.{later}"
-    return Note("frontend", "caution" if installation else "derived", message)
-
-
-def _registered(installation: Installation) -> frozenset[str]:
-    files = (installation.root / "tensorrt_llm/_torch/models").glob("*.py")
-    texts = (file.read_text("utf-8", "replace") for file in files if file.is_file())
-    return frozenset(name for text in texts for name in re.findall(r"register_auto_model\(\s*[\"'](\w+)", text))
