@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from trtllm_lens.backends.pytorch.deployment import Serving
-from trtllm_lens.backends.pytorch.rules import executor, kernels, sharding
+from trtllm_lens.backends.pytorch.rules import attention, executor, kernels, sharding
 from trtllm_lens.results import Finding
 
 RULES = (
     kernels.check_gpu_kernels,
-    kernels.check_attention_kernel,
+    attention.check_attention_kernel,
     sharding.check_layout,
     sharding.check_attention_shards,
     sharding.check_mlp_shards,
