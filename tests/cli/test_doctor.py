@@ -6,6 +6,8 @@ import pytest
 from small_models import BIN, run_command
 from toy_release import installed
 
+from trtllm_lens.cache import cache_folder
+
 
 def doctor(env):
     done = run_command("trtllm-lens", "doctor", "--json", env=env)
@@ -20,6 +22,7 @@ def test_it_names_the_libraries_and_the_front_end():
     assert found["front end"] == "upstream: TensorRT-LLM 0.17.0, as installed"
     assert found["trtllm-build"].startswith("trtllm-lens's")
     assert found["trtllm-serve"].startswith("ready" if find_spec("transformers") else "needs")
+    assert found["cache"].startswith(f"{cache_folder()}, ")
     assert found["Graphviz"][0].isdigit()
     assert found["TensorRT"].startswith("tensorrt")
 

@@ -6,7 +6,7 @@ import argparse
 
 from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
-from trtllm_lens.cli.shared_flags import add_check_flags, add_workers_flag, workload_flags
+from trtllm_lens.cli.shared_flags import add_cache_flag, add_check_flags, add_workers_flag, workload_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_workers_flag(parser)
     add_check_flags(parser)
     add_model_flags(parser)
+    add_cache_flag(parser)
     add_serve_flags(parser, "by the settings, or else by the model's format")
 
 

@@ -13,10 +13,12 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from trtllm_lens import cache
 from trtllm_lens.backends.pytorch.frontends import what_is_missing
 from trtllm_lens.backends.tensorrt.frontends import choose_installation
 from trtllm_lens.errors import InputError, LensError
 from trtllm_lens.headless import installation
+from trtllm_lens.printable import format_bytes
 from trtllm_lens.releases import DEFAULT_RELEASE, untested
 from trtllm_lens.terminal import table
 from trtllm_lens.version import __version__
@@ -48,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
         _tensorrt_llm(),
         _headless(),
         _definitions(),
+        _cache(),
         _graphviz(),
         _mpi(),
         _frontend(args.trtllm_source),
@@ -113,6 +116,12 @@ def _definitions() -> Probe:
     if missing := what_is_missing():
         return Probe("trtllm-serve", f"needs {missing}: install the pytorch extra")
     return Probe("trtllm-serve", f"ready, with transformers {_version('transformers')}")
+
+
+def _cache() -> Probe:
+    used = f"{format_bytes(sum(size for _, size in cache.entries()))} of at most {format_bytes(cache.MOST_BYTES)}"
+    bypass = f" It is not used while {cache.BYPASS_VARIABLE} is set." if cache.is_bypassed() else ""
+    return Probe("cache", f"{cache.cache_folder()}, {used}. It is safe to delete.{bypass}")
 
 
 def _graphviz() -> Probe:

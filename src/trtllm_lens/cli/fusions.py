@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
 from trtllm_lens.cli.shared_flags import (
+    add_cache_flag,
     add_engine_flags,
     add_kernel_flags,
     add_workers_flag,
@@ -49,6 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_engine_flags(parser)
     add_kernel_flags(parser)
     add_model_flags(parser)
+    add_cache_flag(parser)
     add_serve_flags(parser, "by the settings, or else by the model's format")
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
+from trtllm_lens.cli.shared_flags import add_cache_flag
 from trtllm_lens.printable import printable, time_text
 from trtllm_lens.terminal import paint, table
 
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ignore", action="append", metavar="CODE", help="pass over the findings with this code")
     parser.conflict_handler = "resolve"
     add_model_flags(parser)
+    add_cache_flag(parser)
     add_serve_flags(parser, "by the settings, or else by the model's format")
     group = parser.add_argument_group("the search", "A LIST has commas or spaces between its values.")
     group.add_argument("--input_len", type=int, metavar="N", help="tokens in a prompt")

@@ -9,7 +9,7 @@ from trtllm_lens.backends.pytorch.flags import (
     add_serve_flags,
     serve_flags,
 )
-from trtllm_lens.cli.shared_flags import add_check_flags, add_workers_flag, workload_flags
+from trtllm_lens.cli.shared_flags import add_cache_flag, add_check_flags, add_workers_flag, workload_flags
 from trtllm_lens.errors import Unsupported, UsageError
 from trtllm_lens.spec.notes import LOG_LEVELS
 
@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_workers_flag(group)
     group.add_argument("--log_level", choices=(*LOG_LEVELS, "trace"), default="info", help="(default: %(default)s)")
     add_check_flags(parser)
+    add_cache_flag(parser)
     add_serve_flags(parser, "pytorch")
 
 

@@ -3,14 +3,28 @@
 from __future__ import annotations
 
 import argparse
+import os
 from typing import Any
 
+from trtllm_lens.cache import BYPASS_VARIABLE
 from trtllm_lens.rtx_compile.target import DEFAULT_SECONDS, DEFAULT_SM, SM_TARGETS
 from trtllm_lens.spec.deployment import KV_FRACTION
 
 
 def add_workers_flag(group: argparse._ActionsContainer) -> None:
     group.add_argument("--workers", type=int, metavar="N", help="processes to build with (default: one a core)")
+
+
+class _BypassCache(argparse.Action):
+    """The cache is the whole process's and its workers', so the flag sets the variable that they read."""
+
+    def __call__(self, *_: Any, **__: Any) -> None:
+        os.environ[BYPASS_VARIABLE] = "1"
+
+
+def add_cache_flag(parser: argparse.ArgumentParser) -> None:
+    summary = "record the model's definition again, and neither read nor write the cache folder"
+    parser.add_argument("--no_cache", action=_BypassCache, nargs=0, default=argparse.SUPPRESS, help=summary)
 
 
 def add_workload_flags(parser: argparse.ArgumentParser, with_gpu: bool = False) -> None:
