@@ -2,6 +2,7 @@
 
 from trtllm_lens.backends.base import Built, Prepared
 from trtllm_lens.backends.pytorch.deployment import Serving
+from trtllm_lens.backends.pytorch.releases import release_at
 from trtllm_lens.errors import BuildError
 from trtllm_lens.graph.network import Cache, DynamicSize, Input, Layer, Network, Profile, RecordedStep, Tensor
 from trtllm_lens.spec.gpus import find_gpu
@@ -32,8 +33,8 @@ def modelopt(algo, **more):
     return {"hf_quant_config": {"quantization": {"quant_algo": algo, **more}}}
 
 
-def deployment(config, gpu="H100", tp=1, **options):
-    return Serving.read(config, {"tensor_parallel_size": tp, **options}, find_gpu(gpu))
+def deployment(config, gpu="H100", tp=1, release="1.3.0rc3", **options):
+    return Serving.read(config, {"tensor_parallel_size": tp, **options}, find_gpu(gpu), release=release_at(release))
 
 
 class Recording:
@@ -69,7 +70,7 @@ class Recording:
             rank=rank,
             world_size=deployed.parallelism.world_size,
             model_config={**deployed.model_config, "mapping": {"pp_size": deployed.parallelism.pp_size}},
-            build_config=settings | {"in_file": list(deployed.in_file)},
+            build_config=settings | {"in_file": list(deployed.in_file), "release": deployed.release.version},
             modules={},
             tensors=tuple(self.tensors),
             inputs=(Input(self.ids, ("num_tokens",), (Profile((1,), (10,), (deployed.limits.max_num_tokens,)),)),),

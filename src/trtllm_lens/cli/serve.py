@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--frontend", choices=FRONTENDS, help="whose model definitions run (default: auto)")
     for name, algos in zip(_WHAT_IF, ("FP8, FP8_BLOCK_SCALES, NVFP4 and others", "FP8 or NVFP4"), strict=True):
         group.add_argument(f"--{name}", metavar="ALGO", help=f"with the model's own definition, what if: {algos}")
-    group.add_argument("--release", metavar="X", help="with --backend tensorrt, the release to follow")
+    group.add_argument("--release", metavar="X", help="the release to follow (default: yours, or the newest)")
     group.add_argument("--detail", choices=("overview", "layers", "full"), default="overview", help="what to draw")
     group.add_argument("--focus", metavar="MODULE", help="draw only this module, such as model.layers.0.mlp")
     add_workers_flag(group)

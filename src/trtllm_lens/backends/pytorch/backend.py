@@ -18,6 +18,7 @@ from trtllm_lens.backends.pytorch.frontends import recording_frontend
 from trtllm_lens.backends.pytorch.fusions import RULES
 from trtllm_lens.backends.pytorch.memory import check_state_alone, measure_recorded
 from trtllm_lens.backends.pytorch.options import lookup
+from trtllm_lens.backends.pytorch.releases import is_same, named_release
 from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
 from trtllm_lens.backends.pytorch.rules import check_deployment, error_codes
 from trtllm_lens.backends.pytorch.rules.kernels import unknown_algos
@@ -56,9 +57,13 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
         return serve_request(source, flags, gpu, verbose)
 
     def request_behind(self, network: Network, flags: Mapping[str, Any]) -> ServeRequest:
+        deployment = Serving.of(network)
+        if "release" in flags and not is_same(named_release(flags["release"]), deployment.release.version):
+            problem = f"--release cannot change a saved network, which is of {deployment.release}."
+            raise InputError(f"{problem} Remove it, or record anew.")
         if network.frontend == DEFINITION:
             flags = {**flags, "frontend": DEFINITION}
-        return ServeRequest(deployment=Serving.of(network), frontend=recording_frontend(flags))
+        return ServeRequest(deployment=deployment, frontend=recording_frontend(flags))
 
     def planned(self, source: Any, flags: Mapping[str, Any], layout: Parallelism, gpu: Gpu) -> tuple[ServeRequest, str]:
         """It adds the options without which the server would not start, unless the user has set them."""
@@ -92,7 +97,10 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
         return request.deployment
 
     def trial(self, request: ServeRequest, deployment: Serving) -> ServeRequest:
-        return ServeRequest(deployment=deployment, frontend=request.frontend, is_trial=True)
+        frontend = request.frontend
+        if deployment.release != request.deployment.release:  # The user's TensorRT-LLM cannot stand for another.
+            frontend = recording_frontend({"frontend": DEFINITION})
+        return ServeRequest(deployment=deployment, frontend=frontend, is_trial=True)
 
     def check(self, deployment: Serving) -> list[Finding]:
         findings = check_deployment(deployment)

@@ -33,7 +33,8 @@ def cures_for(
     cures = itertools.islice(_cures(deployment, set(faults), should_fit if _NO_FIT in faults else None), _MOST_CURES)
     left = {change: error_codes(deployment.changed(change)) for change in cures}
     # Whether one fits is known only by recording it, which an error prevents.
-    return [change for change, errors in left.items() if not (errors if is_memory else finding.code in errors)]
+    clearing = [change for change, errors in left.items() if not (errors if is_memory else finding.code in errors)]
+    return [*clearing, *finding.changes]
 
 
 def needed_options(deployment: Serving, codes: Collection[str]) -> Change:
@@ -49,7 +50,7 @@ def needed_options(deployment: Serving, codes: Collection[str]) -> Change:
 
 def spell_options(deployment: Serving, change: Change) -> Spelling:
     """A flag where there is one, unless the YAML file sets the option and would win."""
-    flags, written = [], {}
+    flags, written = ["--release", change["release"]] if "release" in change else [], {}
     for key, value in as_option_keys(change).items():
         if key in FLAG_OF_OPTION and key not in deployment.in_file:
             flags += [f"--{FLAG_OF_OPTION[key]}"] if value is True else [f"--{FLAG_OF_OPTION[key]}", spelled(value)]

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtllm_lens.backends.pytorch.options import Options, dotted_keys, read_options, with_options
+import msgspec
+
+from trtllm_lens.backends.pytorch.options import Options, dotted_keys, flattened, read_options, with_options
+from trtllm_lens.backends.pytorch.releases import NEWEST, OF_OLD_FILES, ServeRelease, named_release, release_at
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.network import Network
 from trtllm_lens.spec.deployment import KV_FRACTION, Change, Deployment
@@ -51,6 +55,7 @@ class Serving(Deployment):
     options: Options
     stated: Mapping[str, Any]
     in_file: tuple[str, ...] = ()
+    release: ServeRelease = NEWEST
 
     @classmethod
     def read(
@@ -60,6 +65,7 @@ class Serving(Deployment):
         gpu: Gpu,
         in_file: Sequence[str] = (),
         origin: str = "config",
+        release: ServeRelease = NEWEST,
     ) -> Serving:
         """`origin` names the model's config in errors."""
         options = read_options(stated, "options")
@@ -71,24 +77,48 @@ class Serving(Deployment):
             model_config=model_config,
             gpu=gpu,
             in_file=tuple(in_file),
+            release=release,
             **_resolved(stated, options, model),
         )
 
     @classmethod
     def of(cls, network: Network) -> Serving:
         settings, unread = network.build_config or {}, "it holds no model_config, options or GPU"
+        release = release_at(str(settings.get("release") or network.release or OF_OLD_FILES))
         if network.model_config and isinstance(settings.get("given"), dict) and settings.get("gpu"):
             try:
                 in_file = convert(settings.get("in_file") or (), tuple[str, ...], name="in_file")
-                return cls.read(network.model_config, settings["given"], find_gpu(str(settings["gpu"])), in_file)
+                gpu = find_gpu(str(settings["gpu"]))
+                return cls.read(network.model_config, settings["given"], gpu, in_file, release=release)
             except InputError as error:
                 unread = str(error)
-        blank = cls.read({}, {}, ASSUMED_GPUS[0])
+        blank = cls.read({}, {}, ASSUMED_GPUS[0], release=release)
         return dataclasses.replace(blank, model=ModelSpec.read(network.model_config or {}), unread=unread)
 
     def changed(self, change: Change) -> Serving:
         stated = with_options(self.stated, as_option_keys(change))
-        return dataclasses.replace(self, **_resolved(stated, read_options(stated, "options"), self.model))
+        release = named_release(change["release"]) if "release" in change else self.release
+        resolved = _resolved(stated, read_options(stated, "options"), self.model)
+        return dataclasses.replace(self, release=release, **resolved)
+
+    @property
+    def resolved_options(self) -> dict[str, Any]:
+        """Each option that is stated or that the checks read, as the server would have it, under its dotted key."""
+        parallelism, limits = self.parallelism, self.limits
+        derived = {
+            "gpus_per_node": parallelism.gpus_per_node,
+            "max_batch_size": limits.max_batch_size,
+            "max_num_tokens": limits.max_num_tokens,
+            "max_seq_len": limits.max_seq_len,
+            "max_beam_width": limits.max_beam_width,
+            "kv_cache_config.free_gpu_memory_fraction": self.cache.fraction,
+            "kv_cache_config.dtype": self.kv_cache_algo.lower() or "auto",
+        }
+        if self.model.experts:
+            derived["moe_tensor_parallel_size"], derived["moe_expert_parallel_size"] = parallelism.expert_split
+            derived["moe_config.backend"] = self.expert_backend
+        typed = json.loads(msgspec.json.encode(self.options))
+        return flattened(typed) | flattened(self.stated) | derived
 
     @property
     def kv_cache_algo(self) -> str:
@@ -136,8 +166,8 @@ class Serving(Deployment):
 
 
 def as_option_keys(change: Change) -> dict[str, Any]:
-    """A change under the keys of the YAML file, with a dot for each level."""
-    return {_OPTION_OF_SETTING.get(name, name): value for name, value in change.items()}
+    """A change under the keys of the YAML file, with a dot for each level. The release is no option."""
+    return {_OPTION_OF_SETTING.get(name, name): value for name, value in change.items() if name != "release"}
 
 
 def _resolved(stated: Mapping[str, Any], options: Options, model: ModelSpec) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from trtllm_lens.backends.base import Frontend, MissingFrontend
-from trtllm_lens.backends.pytorch.releases import SERVED, SURVEYED
+from trtllm_lens.backends.pytorch.releases import chosen_release, is_same
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.network import DEFINITION
 from trtllm_lens.headless.installation import Installation, install_advice, users_copy
@@ -20,10 +20,10 @@ _LEAST_TRANSFORMERS = 5
 
 def recording_frontend(flags: Mapping[str, Any], verbose: bool = False) -> Frontend:
     frontend, installation = flags.get("frontend", "auto"), users_copy(flags.get("trtllm_source"))
+    version = chosen_release(flags).version
     if frontend == DEFINITION:
         from trtllm_lens.backends.pytorch.definition.frontend import TransformersFrontend
 
-        version = installation.release.version if installation else SURVEYED
         if missing := what_is_missing():
             problem = f"Drawing a model's own definition needs {missing}."
             return MissingFrontend(f"{problem} {install_advice('pytorch')} {_OTHER_WAY}", version)
@@ -32,7 +32,7 @@ def recording_frontend(flags: Mapping[str, Any], verbose: bool = False) -> Front
         raise InputError(f"--frontend {frontend} does not run the PyTorch back end. Remove the flag.")
     if installation is None:
         problem = "The PyTorch back end runs TensorRT-LLM's own code, which is not installed."
-        return MissingFrontend(f"{problem} Add --trtllm-source DIR.", SURVEYED)
+        return MissingFrontend(f"{problem} Add --trtllm-source DIR.", version)
     from trtllm_lens.backends.pytorch.upstream.frontend import PytorchFrontend
 
     return PytorchFrontend(installation, verbose)
@@ -56,7 +56,10 @@ def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | No
     if frontend not in ("auto", DEFINITION):
         return None
     installation = users_copy(source)
-    served = _registered(installation) if installation else SERVED
+    release = chosen_release(flags)
+    if installation and not is_same(release, installation.release.version):
+        installation = None
+    served = _registered(installation) if installation else release.architectures
     is_what_if = "quant_algo" in flags and source is None  # TensorRT-LLM takes only the checkpoint's own format.
     if (
         frontend == "auto"
@@ -65,7 +68,6 @@ def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | No
         and (architecture in served or (source and not served) or what_is_missing())
     ):
         return None
-    release = f"TensorRT-LLM {installation.release.version if installation else SURVEYED}"
     if architecture in served:
         hint = "" if installation else " With --trtllm-source DIR, its own kernels are drawn."
         return Note("frontend", "derived", f"{release} serves {architecture}.{hint}")

@@ -152,3 +152,14 @@ def spelled(value: Any) -> str:
 def dotted_keys(options: Mapping[str, Any]) -> Iterator[str]:
     for name, value in options.items():
         yield from (f"{name}.{key}" for key in value) if isinstance(value, dict) else [name]
+
+
+def flattened(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Each value under its key, with a dot for each level."""
+    flat = {}
+    for name, value in options.items():
+        if isinstance(value, Mapping) and value:
+            flat |= {f"{name}.{key}": inner for key, inner in flattened(value).items()}
+        else:
+            flat[name] = value
+    return flat

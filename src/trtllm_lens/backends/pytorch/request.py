@@ -10,12 +10,13 @@ from typing import Any
 
 from trtllm_lens.backends.base import Request
 from trtllm_lens.backends.choice import PYTORCH, backend_name
-from trtllm_lens.backends.lines import MODEL_NAMES, NamedModel, name_model
+from trtllm_lens.backends.lines import FRONTEND_FLAGS, MODEL_NAMES, NamedModel, name_model
 from trtllm_lens.backends.pytorch.deployment import ASSUMED_GPUS, Serving
 from trtllm_lens.backends.pytorch.frontends import recording_frontend, why_the_definition
 from trtllm_lens.backends.pytorch.keys import TENSORRT_KEYS
 from trtllm_lens.backends.pytorch.line import ServeLine, read_line
 from trtllm_lens.backends.pytorch.options import lookup, with_options
+from trtllm_lens.backends.pytorch.releases import chosen_release
 from trtllm_lens.backends.pytorch.rules import error_codes
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.network import DEFINITION
@@ -33,7 +34,6 @@ _CACHE_DTYPES = {"FP8": "fp8", "NVFP4": "nvfp4", "NONE": "auto"}
 _PASSED_OVER = {"build_config": "Set the limits at the top level.", "dtype": "Set model_kwargs.dtype."}
 _INSTEAD = {
     "quant_algo": "It takes the checkpoint's own format: name a quantized one, or add --frontend transformers.",
-    "release": "Name that release's source with --trtllm-source, or add --backend tensorrt.",
 }
 
 
@@ -87,12 +87,13 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
     notes, flags = [*model.notes, *line.notes], dict(line.others)
     config, origin = read_model_files(model.source, notes)
     options = _with_cache_type(line.options, flags.pop("kv_cache_quant_algo", None))
+    release = chosen_release(flags)
     if support := why_the_definition(flags, ModelSpec.read(config).architecture):
         notes.append(support)
         flags["frontend"] = DEFINITION
         if algo := flags.pop("quant_algo", None):
             config = _requantized(config, algo_named(str(algo)), flags.pop("group_size", None), notes)
-    if others := [name for name in flags if name not in ("frontend", "trtllm_source")]:
+    if others := [name for name in flags if name not in FRONTEND_FLAGS]:
         instead = _INSTEAD.get(others[0], "Remove it, or add --backend tensorrt.")
         raise InputError(f"--{others[0]} is not a flag of the PyTorch back end. {instead}")
     for key, instead in _PASSED_OVER.items():
@@ -101,7 +102,7 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
     if keys := sorted(options.keys() & TENSORRT_KEYS):
         problem = f"{line.file or 'config'}: {keys[0]} is an option of the TensorRT back end."
         raise InputError(f"{problem} Remove it, or add --backend tensorrt.")
-    deployment = Serving.read(config, options, gpu or ASSUMED_GPUS[0], line.in_file, origin)
+    deployment = Serving.read(config, options, gpu or ASSUMED_GPUS[0], line.in_file, origin, release)
     if gpu is None:
         deployment = deployment.on(assumed_gpu(deployment))
         message = (

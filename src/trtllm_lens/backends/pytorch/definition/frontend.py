@@ -129,6 +129,7 @@ class DefinitionBuild(Prepared):
             network,
             source=f"{model.facts.library}: the model's definition under TensorRT-LLM's sharding, not its kernels",
             frontend=DEFINITION,
+            release=deployment.release.version,
             world_size=self.world_size,
             model_config=self._model_config(model),
             build_config=self._build_config(model),
@@ -165,6 +166,7 @@ class DefinitionBuild(Prepared):
         deployment = self._deployment
         return {
             "backend": PYTORCH,
+            "release": deployment.release.version,
             "gpu": deployment.gpu.name,
             "sm": deployment.gpu.sm,
             "max_batch_size": deployment.limits.max_batch_size,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from trtllm_lens.backends.pytorch.deployment import Serving
 from trtllm_lens.backends.pytorch.rules import attention, executor, kernels, sharding
+from trtllm_lens.backends.pytorch.rules.dating import dated, sure_errors
 from trtllm_lens.results import Finding
 
 RULES = (
@@ -21,8 +22,8 @@ RULES = (
 
 
 def check_deployment(deployment: Serving) -> list[Finding]:
-    return [finding for rule in RULES for finding in rule(deployment)]
+    return [finding for rule in RULES for finding in dated(rule, deployment)]
 
 
 def error_codes(deployment: Serving) -> set[str]:
-    return {finding.code for finding in check_deployment(deployment) if finding.severity == "error"}
+    return {error.code for rule in RULES for error in sure_errors(rule, deployment)}

@@ -8,7 +8,6 @@ from trtllm_lens.backends.pytorch.deployment import EXPERTS, MIXER, Serving
 from trtllm_lens.backends.pytorch.options import DEFAULT_MAX_NUM_TOKENS
 from trtllm_lens.results import Finding
 
-_HYBRIDS = ("NemotronHForCausalLM", "Qwen3NextForCausalLM")  # Any other needs a later release than the rules follow.
 _CHUNKED_LATENT_SMS = (90, 100, 103, 120)  # py_executor_creator.py
 
 
@@ -24,11 +23,9 @@ def check_combinations(deployment: Serving) -> Iterator[Finding]:
         )
         yield Finding("kv-cache-type", "error", "", message)
     reuses = options.kv_cache_config.enable_block_reuse and not options.attention_backend.startswith("FLASHINFER")
-    if model.recurrence and reuses:  # mamba_cache_manager.py
+    if model.recurrence and reuses and not deployment.release.turns_block_reuse_off:  # mamba_cache_manager.py
         message = "A model with a recurrent state cannot reuse KV blocks, and kv_cache_config.enable_block_reuse is on."
-        fix = "Set it to false in the YAML file, unless your release does that itself."
-        is_sure = model.architecture in _HYBRIDS
-        yield Finding("block-reuse", "error" if is_sure else "warning", MIXER, message, "" if is_sure else fix)
+        yield Finding("block-reuse", "error", MIXER, message, "Set it to false in the YAML file.")
     if model.recurrence and limits.max_beam_width > 1:  # pyexecutor/_util.py
         message = f"A model with a recurrent state has no beam search, and max_beam_width is {limits.max_beam_width}."
         yield Finding("flag-conflict", "error", MIXER, message, "Use --max_beam_width 1.")

@@ -71,7 +71,8 @@ class RankRecorder:
             "rank": rank,
             "world_size": deployment.mapping.world_size,
             "model_config": description.model_config(deployment, self.order),
-            "build_config": description.build_config(deployment, self.order, self._headless.gpu),
+            "build_config": description.build_config(deployment, self.order, self._headless.gpu)
+            | {"release": self._installation.release.version},
             "caches": tuple(deployment.caches(_windows(context, deployment.engine.max_seq_len))),
         }
         network, *others = (replace(steps.dynamic(whole), **shared) for whole in wholes)

@@ -1,0 +1,96 @@
+"""The releases of `trtllm-serve`: the record that holds for a version, and the one that a command line asks for."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from trtllm_lens.backends.pytorch.releases.history import HISTORY
+from trtllm_lens.backends.pytorch.releases.record import LATENT_COPIES, MXFP4_PADDING, WHOLE_EMBEDDING, ServeRelease
+from trtllm_lens.errors import InputError
+from trtllm_lens.headless.installation import users_copy
+from trtllm_lens.releases import Version
+
+__all__ = [
+    "LATENT_COPIES",
+    "MXFP4_PADDING",
+    "NEWEST",
+    "OF_OLD_FILES",
+    "WHOLE_EMBEDDING",
+    "ServeRelease",
+    "chosen_release",
+    "is_same",
+    "later_releases",
+    "named_release",
+    "perhaps",
+    "release_at",
+]
+
+OF_OLD_FILES = "1.3.0rc3"  # The release of a stored network that names none.
+_OLDEST = Version.parse("1.0.0rc0")
+
+
+@functools.cache
+def release_at(version: str) -> ServeRelease:
+    """The record for any version text, with the differences that it is known to have."""
+    known = [entry for entry in HISTORY if Version.parse(entry.since) <= _number(version)]
+    return functools.reduce(ServeRelease.after, known, ServeRelease(version=version))
+
+
+@functools.cache
+def perhaps(release: ServeRelease) -> ServeRelease:
+    """The release with the differences, too, that it may have. It is the same one where none is in doubt."""
+    number = _number(release.version)
+    in_doubt = [x for x in HISTORY if Version.parse(x.maybe_since) <= number < Version.parse(x.since)]
+    return functools.reduce(ServeRelease.after, in_doubt, release)
+
+
+def later_releases(release: ServeRelease) -> list[ServeRelease]:
+    """Those after it in which something changed, oldest first."""
+    versions = dict.fromkeys(entry.since for entry in HISTORY)
+    return [release_at(version) for version in versions if Version.parse(version) > _number(release.version)]
+
+
+def named_release(given: object) -> ServeRelease:
+    text = str(given).strip().lower().removeprefix("v")
+    fix = f"Name one from 1.0 to {NEWEST.version}, such as 1.2 or 1.3.0rc18."
+    if not Version.is_whole(text.partition(".post")[0]) or not text[-1].isdigit():
+        raise InputError(f"--release {str(given)[:40]} is not a release of TensorRT-LLM. {fix}")
+    if Version.parse(text) < _OLDEST:
+        raise InputError(f"--release {text} is older than the PyTorch back end. {fix} Or add --backend tensorrt.")
+    return release_at(text)
+
+
+def chosen_release(flags: Mapping[str, Any]) -> ServeRelease:
+    """That of `--release`, or of the user's TensorRT-LLM, or else the newest that is known."""
+    named, source = flags.get("release"), flags.get("trtllm_source")
+    installation = users_copy(source)
+    if named is None:
+        return release_at(installation.release.version) if installation else NEWEST
+    release = named_release(named)
+    if installation and is_same(release, installation.release.version):
+        return release_at(installation.release.version)
+    if installation and (source is not None or flags.get("frontend") == "upstream"):
+        raise InputError(
+            f"--release {release.version} is not {installation.release}, which is in {installation.root}. "
+            "Remove --release to run that one, or keep it alone for the model's own definition."
+        )
+    return release
+
+
+def is_same(release: ServeRelease, version: str) -> bool:
+    """Whether a version is of that release. A patch release counts as the one that it mends."""
+    return _number(release.version)._replace(patch=0) == _number(version)._replace(patch=0)
+
+
+def _number(version: str) -> Version:
+    """A version that cannot be read, as a fork may have, is taken for the newest."""
+    try:
+        return Version.parse(version)
+    except ValueError:
+        return Version.parse(HISTORY[-1].since)
+
+
+NEWEST = dataclasses.replace(release_at(HISTORY[-1].since), is_assumed=True)
