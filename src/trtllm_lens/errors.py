@@ -32,6 +32,12 @@ class UsageError(InputError):
     code = "usage"
 
 
+class InternalError(LensError):
+    """A failure of ours, such as a child process that died. It says nothing of the model, so it is never a finding."""
+
+    code = "internal"
+
+
 class BuildError(LensError, RuntimeError):
     """A well-formed configuration from which no network can be built. `module` is the one that met the fault."""
 
@@ -51,3 +57,11 @@ class BuildError(LensError, RuntimeError):
 def ending_text(status: int | None) -> str:
     """How a process ended, by its exit status."""
     return f"was killed by signal {-status}" if status and status < 0 else f"exited with status {status}"
+
+
+def death_text(process: str, status: int | None) -> str:
+    """The message for a process of ours that died at the same work twice."""
+    return (
+        f"{process} died twice, so there is no answer: it {ending_text(status)}. "
+        "If memory ran out, free some, or use fewer --workers."
+    )

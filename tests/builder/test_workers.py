@@ -5,7 +5,7 @@ import pytest
 from small_models import BIN, contents, run_command, write_model
 
 from trtllm_lens.builder.workers import run_ranks
-from trtllm_lens.errors import BuildError
+from trtllm_lens.errors import BuildError, InternalError
 
 needs_mpi = pytest.mark.skipif(not (BIN / "mpiexec").exists(), reason="the mpich extra is not installed")
 
@@ -67,28 +67,47 @@ def test_a_launcher_of_another_mpi_library_is_refused(serial, tmp_path):
     assert done.returncode == 2 and "mpi4py" in done.stderr
 
 
-def test_a_worker_that_dies_costs_only_the_rank_it_was_on():
+def killing_rank_2(folder, times):
     code = (
-        "import os\n"
+        "import os, tempfile\n"
         "from trtllm_lens.builder.workers import run_ranks\n"
         "def work(ranks):\n"
         "    for rank in ranks:\n"
-        f"        yield os.kill(os.getpid(), {signal.SIGKILL:d}) if rank == 2 else rank * 10\n"
-        "for outcome in sorted(run_ranks(work, range(4), 2), key=lambda outcome: outcome.rank):\n"
-        "    print(outcome.error or outcome.result)"
+        f"        if rank == 2 and len(os.listdir()) < {times}:\n"
+        "            tempfile.mkdtemp(dir='.')\n"
+        f"            os.kill(os.getpid(), {signal.SIGKILL:d})\n"
+        "        yield rank * 10\n"
+        "print(sorted(outcome.result for outcome in run_ranks(work, range(4), 2)))"
     )
-    lines = run_command("python", "-c", code).stdout.splitlines()
-    assert lines[:2] == ["0", "10"] and "signal 9" in lines[2] and lines[3] == "30"
+    return run_command("python", "-c", code, cwd=folder)
 
 
-@pytest.mark.parametrize("error", [BuildError("No."), KeyError("No.")])
-def test_the_ranks_after_a_failure_are_still_built(error):
+def test_the_ranks_of_a_worker_that_dies_go_to_a_fresh_one(tmp_path):
+    assert killing_rank_2(tmp_path, 1).stdout == "[0, 10, 20, 30]\n"
+
+
+def test_a_rank_that_kills_its_worker_twice_is_our_own_failure(tmp_path):
+    error = killing_rank_2(tmp_path, 2).stderr.splitlines()[-1]
+    assert "InternalError: rank 2: Its worker process died twice" in error and "signal 9" in error
+
+
+def failing_at_rank_1(error):
     def work(ranks):
         for rank in ranks:
             if rank == 1:
                 raise error
             yield rank
 
-    outcomes = list(run_ranks(work, range(3), 1))
+    return list(run_ranks(work, range(3), 1))
+
+
+def test_the_ranks_after_a_failure_are_still_built():
+    outcomes = failing_at_rank_1(BuildError("No."))
     assert [outcome.result for outcome in outcomes] == [0, None, 2]
     assert "No." in str(outcomes[1].error)
+
+
+def test_an_unexpected_exception_is_our_own_failure():
+    with pytest.raises(InternalError, match="rank 1: Unexpected KeyError") as caught:
+        failing_at_rank_1(KeyError("No."))
+    assert caught.value.exit_status == 2

@@ -16,5 +16,5 @@ CODES = (
     *("gpu-lacks-kernel", "gpu-too-new", "does-not-fit", "kv-cache-short", "batch-exceeds-cache"),
     *("checkpoint-missing-shard", "checkpoint-truncated-shard", "checkpoint-extra-shard", "checkpoint-shape"),
     *("checkpoint-dtype", "checkpoint-missing-tensor", "checkpoint-unexpected-tensor"),
-    *("model-config", "upstream-refuses", "upstream-crashed", "model-class-failed", "build-failed", "output"),
+    *("model-config", "upstream-refuses", "model-class-failed", "build-failed", "output"),
 )

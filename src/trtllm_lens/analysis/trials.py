@@ -78,7 +78,7 @@ def _network(request: Request, deployment: Deployment, rank: int) -> Network:
 def _attempt(request: Request, deployment: Deployment, fusion: Fusion, known_errors: Collection[str]) -> Trial:
     try:
         network = _network(request, deployment, 0)
-    except LensError as error:
+    except (BuildError, InputError) as error:
         # An InputError is what this front end cannot do, which says nothing of TensorRT-LLM.
         return Trial("failed" if isinstance(error, BuildError) else "unverified", str(error).removeprefix("config: "))
     result = next(entry for entry in survey(network) if entry.name == fusion.name)

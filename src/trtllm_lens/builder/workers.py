@@ -1,17 +1,18 @@
-"""Ranks shared among worker processes. A rank that fails, or kills its worker, is named and never waited for."""
+"""Ranks shared among worker processes. A rank that fails is named, and a failure of ours ends the run."""
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from trtllm_lens.errors import BuildError, InputError, LensError, ending_text
+from trtllm_lens.errors import BuildError, InputError, InternalError, LensError, death_text
 from trtllm_lens.files import NO_ROOM
 from trtllm_lens.graph.modules import any_block
 from trtllm_lens.results import Finding
@@ -54,20 +55,28 @@ def run_ranks(work: Work[Result], ranks: Sequence[int], workers: int) -> Iterato
     """An outcome for every rank, as each ends. `work` yields a result for each of the ranks that it is given."""
     workers = min(workers, len(ranks))
     if workers <= 1:
-        return _attempt(work, ranks)
+        return _until_internal_error(_attempt(work, ranks))
     # Neighbours are in the same pipeline stage, so a worker lays their picture out once.
     shares = [ranks[len(ranks) * i // workers : len(ranks) * (i + 1) // workers] for i in range(workers)]
-    return _in_processes(work, shares)
+    return _until_internal_error(_in_processes(work, shares))
 
 
-def _attempt(work: Work[Result], ranks: Sequence[int]) -> Iterator[Outcome[Result]]:
+def _until_internal_error(outcomes: Generator[Outcome[Result], None, None]) -> Iterator[Outcome[Result]]:
+    with contextlib.closing(outcomes):
+        for outcome in outcomes:
+            if isinstance(outcome.error, InternalError):
+                raise InternalError(f"rank {outcome.rank}: {outcome.error}")
+            yield outcome
+
+
+def _attempt(work: Work[Result], ranks: Sequence[int]) -> Generator[Outcome[Result], None, None]:
     left = list(ranks)
     while left:
         try:
             for result in work(tuple(left)):
                 yield Outcome(left.pop(0), result)
             if left:
-                raise BuildError("The front end stopped without a network.")
+                raise InternalError("The front end stopped without a network.")
         except LensError as error:
             if not left:
                 raise
@@ -80,7 +89,7 @@ def _attempt(work: Work[Result], ranks: Sequence[int]) -> Iterator[Outcome[Resul
             if not left or os.environ.get("TRTLLM_LENS_TRACEBACK"):
                 raise
             fix = "Set TRTLLM_LENS_TRACEBACK=1 to see where, and please report it."
-            yield Outcome(left.pop(0), error=BuildError(f"Unexpected {type(error).__name__}: {error}.", fix))
+            yield Outcome(left.pop(0), error=InternalError(f"Unexpected {type(error).__name__}: {error}. {fix}"))
 
 
 def _serve(work: Work[Result], ranks: Sequence[int], pipe: Connection) -> None:
@@ -101,12 +110,13 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _in_processes(work: Work[Result], shares: Sequence[Sequence[int]]) -> Iterator[Outcome[Result]]:
+def _in_processes(work: Work[Result], shares: Sequence[Sequence[int]]) -> Generator[Outcome[Result], None, None]:
     import multiprocessing
     from multiprocessing.connection import wait
 
     context = multiprocessing.get_context("fork") if _can_fork() else multiprocessing.get_context("spawn")
     running = {}
+    retried: set[int] = set()
 
     def start(share: Sequence[int]) -> None:
         reader, writer = context.Pipe(duplex=False)
@@ -128,9 +138,10 @@ def _in_processes(work: Work[Result], shares: Sequence[Sequence[int]]) -> Iterat
                     process.join()
                     reader.close()
                     del running[reader]
-                    if left:
-                        yield Outcome(left.pop(0), error=_death(process.exitcode))
-                    if left:
+                    if left and left[0] in retried:
+                        yield Outcome(left[0], error=InternalError(death_text("Its worker process", process.exitcode)))
+                    elif left:
+                        retried.add(left[0])
                         start(left)
                 else:
                     left.pop(0)
@@ -145,10 +156,6 @@ def _can_fork() -> bool:
     """Forking saves each worker its imports, but threads, a CUDA context and an MPI library do not survive it."""
     stateful = ("tensorrt", "torch", "mpi4py.MPI")
     return sys.platform == "linux" and threading.active_count() == 1 and not any(m in sys.modules for m in stateful)
-
-
-def _death(status: int | None) -> BuildError:
-    return BuildError(f"Its worker process {ending_text(status)}.", "If memory ran out, use fewer --workers.")
 
 
 class RanksFailed(BuildError):

@@ -6,20 +6,24 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+from trtllm_lens.errors import Unsupported
+
 
 class Patches(ExitStack):
-    """An attribute that a release lacks is left alone."""
+    """A target that is missing fails by its name, unless it is `optional`: one that only some releases have."""
 
-    def replace(self, owner: Any, name: str, value: Any) -> None:
+    def replace(self, owner: Any, name: str, value: Any, optional: bool = False) -> None:
         if name in vars(owner):
             self.callback(setattr, owner, name, vars(owner)[name])
             setattr(owner, name, value)
+        elif not optional:
+            raise Unsupported(f"This release has no {owner.__name__}.{name}, which a dry run must replace.")
 
-    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any], optional: bool = False) -> None:
         """Calls go to `wrapper`, with the function that it replaces as its first argument."""
         original = vars(owner).get(name)
 
         def wrapped(*args: Any, **kwargs: Any) -> Any:
             return wrapper(original, *args, **kwargs)
 
-        self.replace(owner, name, wrapped)
+        self.replace(owner, name, wrapped, optional)

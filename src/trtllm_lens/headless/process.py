@@ -10,6 +10,7 @@ import gc
 import importlib
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -22,7 +23,7 @@ from typing import IO, Any, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from trtllm_lens.errors import BuildError, InputError, LensError, Unsupported, ending_text
+from trtllm_lens.errors import BuildError, InputError, InternalError, LensError, Unsupported, death_text
 from trtllm_lens.graph.file import decode, encode
 from trtllm_lens.graph.network import Network
 from trtllm_lens.printable import format_bytes
@@ -48,7 +49,7 @@ class Answer(NamedTuple):
 
 
 class _Failure(Struct, frozen=True):
-    """A `LensError`. The code tells an `InputError`, and of which kind, from a `BuildError`."""
+    """A `LensError`. The code tells its kind. Any other code is a `BuildError`'s."""
 
     problem: str
     fix: str
@@ -62,8 +63,8 @@ class _Failure(Struct, frozen=True):
         return cls(str(error), "", error.code)
 
     def error(self) -> LensError:
-        refusals: list[type[InputError]] = [InputError, *InputError.__subclasses__()]
-        for kind in refusals:
+        kinds: list[type[LensError]] = [InternalError, InputError, *InputError.__subclasses__()]
+        for kind in kinds:
             if kind.code == self.code:
                 return kind(self.problem)
         return BuildError(self.problem, self.fix, self.code, self.module)
@@ -88,19 +89,12 @@ class ChildProcess:
         return {**vars(self), "_running": None}
 
     def ask(self, question: Any) -> Answer:
-        """Raises the `LensError` that the child met."""
-        if self._running is None or self._running.owner != os.getpid():
-            self._running = self._start()
-        process = self._running.process
+        """Raises the `LensError` that the child met. Where the child dies, a fresh one is asked once more."""
         try:
-            _send(process.stdin, _as_json(question))
-            failure, details = json.loads(_receive(process.stdout))
-            network = _receive(process.stdout)
-        except (EOFError, BrokenPipeError):
-            raise self._death(self._running) from None
-        except BaseException:  # An interrupt leaves the answer half read.
-            self.close()
-            raise
+            head, network = self._exchange(question)
+        except InternalError:
+            head, network = self._exchange(question)
+        failure, details = json.loads(head)
         if failure:
             raise msgspec.convert(failure, _Failure).error()
         return Answer(details, decode(network, f"The network that {self.subject} gave") if network else None)
@@ -109,6 +103,19 @@ class ChildProcess:
         if self._running:
             self._running.end()
         self._running = None
+
+    def _exchange(self, question: Any) -> tuple[bytes, bytes]:
+        if self._running is None or self._running.owner != os.getpid():
+            self._running = self._start()
+        process = self._running.process
+        try:
+            _send(process.stdin, _as_json(question))
+            return _receive(process.stdout), _receive(process.stdout)
+        except (EOFError, BrokenPipeError):
+            raise self._death(self._running) from None
+        except BaseException:  # An interrupt leaves the answer half read.
+            self.close()
+            raise
 
     def _start(self) -> _Running:
         environment = {name: value for name, value in os.environ.items() if not name.startswith(_LAUNCHER_PREFIXES)}
@@ -121,7 +128,7 @@ class ChildProcess:
         command = [sys.executable, "-c", _START, json.dumps(path), self.module, *self.arguments]
         return _Running(command, environment, self._verbose)
 
-    def _death(self, running: _Running) -> BuildError:
+    def _death(self, running: _Running) -> InternalError:
         try:
             status = running.process.wait(5)
         except subprocess.TimeoutExpired:
@@ -132,8 +139,8 @@ class ChildProcess:
             lines = log.read().decode(errors="replace").strip().splitlines()[-5:]
             last_output = "".join(f"\n  {line}" for line in lines)
         self.close()
-        fix = "If memory ran out, use fewer --workers." + (f" Its last output:{last_output}" if last_output else "")
-        return BuildError(f"The process that runs {self.subject} {ending_text(status)}.", fix, code="upstream-crashed")
+        message = death_text(f"The process that runs {self.subject}", status)
+        return InternalError(f"{message} Its last output:{last_output}" if last_output else message)
 
 
 class _Running:
@@ -163,6 +170,7 @@ def serve(answer: Callable[[Any], Answer], explain: Callable[[BaseException], Le
     questions, answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # Whatever is printed must not get among the answers.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent answers Ctrl-C, and ends a child that is at work.
     gc.disable()  # Most objects stay, and the collector would only walk them, again and again.
     with contextlib.suppress(EOFError, BrokenPipeError):
         while True:

@@ -109,12 +109,12 @@ def forget_earlier_builds(patches: Patches) -> None:
     A rank's network must not depend on what was built before it.
     """
     if functional := sys.modules.get("tensorrt_llm.functional"):
-        patches.replace(functional, "allreduce_ub_counter", 0)
+        patches.replace(functional, "allreduce_ub_counter", 0, optional=True)
         for default in getattr(getattr(functional, "allreduce", None), "__defaults__", None) or ():
             if hasattr(default, "strategy"):
                 patches.replace(default, "strategy", default.strategy)  # So that it is put back after this build.
         if hasattr(functional, "gemm_allreduce"):
-            patches.replace(functional.gemm_allreduce, "layer_idx", 0)
+            patches.replace(functional.gemm_allreduce, "layer_idx", 0, optional=True)
 
 
 def without_own_export(build_config: Any) -> Any:

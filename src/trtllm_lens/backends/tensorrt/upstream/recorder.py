@@ -62,7 +62,7 @@ class Recorder:
         with Patches() as patches:
             adapters.forget_earlier_builds(patches)
             patches.wrap(_module("builder").Builder, "build_engine", stop)
-            patches.wrap(_module("models.modeling_utils"), "share_embedding", self._share_embedding)
+            patches.wrap(_module("models.modeling_utils"), "share_embedding", self._share_embedding, optional=True)
             try:
                 self._build(build_config, patches, quiet=True)
             except _Finalized as finalized:
@@ -104,10 +104,10 @@ class Recorder:
         patches.wrap(builder, adapters.MODEL_OPTIMIZER, optimize_model)
         patches.wrap(_module("module").Module, "__call__", self._call)
         for export in adapters.OWN_EXPORTS:
-            patches.replace(builder.Network, export, lambda *args, **kwargs: None)
+            patches.replace(builder.Network, export, lambda *args, **kwargs: None, optional=True)
         for rewriter in _subclasses(_module("graph_rewriting").PatternRewriter):
-            patches.wrap(rewriter, "match_and_rewrite", self._rewrite)
-            patches.wrap(rewriter, "rewrite", self._rewrite)
+            patches.wrap(rewriter, "match_and_rewrite", self._rewrite, optional=True)
+            patches.wrap(rewriter, "rewrite", self._rewrite, optional=True)
         self._build_config = copy.deepcopy(build_config)
         if hasattr(build_config, "dry_run"):
             self._build_config.dry_run = False  # Every release hands its finalized network to `build_engine`.
