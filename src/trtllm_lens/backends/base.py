@@ -101,6 +101,19 @@ class Spelling:
     conversion: Change = field(default_factory=Change)
 
 
+@dataclass(frozen=True)
+class Setting:
+    """One resolved setting. `asked` spells what the user chose, and is empty where they left it to the `default`.
+
+    It `is_modelled` where the figures of time and memory follow all that it does.
+    """
+
+    value: Any
+    asked: str = ""
+    default: Any = None
+    is_modelled: bool = False
+
+
 class Backend(ABC, Generic[AnyRequest, AnyDeployment]):
     """What differs between the back ends. The review, the fit and the search for fixes ask it, and never its name."""
 
@@ -148,6 +161,14 @@ class Backend(ABC, Generic[AnyRequest, AnyDeployment]):
     @abstractmethod
     def trial(self, request: AnyRequest, deployment: AnyDeployment) -> AnyRequest:
         """The request for a changed deployment, on the same front end."""
+
+    @abstractmethod
+    def settings(self, deployment: AnyDeployment) -> Mapping[str, Setting]:
+        """By the names that users write, each in one spelling. There are none where a network records none."""
+
+    def is_unset(self, deployment: AnyDeployment, name: str) -> bool:
+        """Whether a setting that `settings` lacks was left unset. If not, the network's file did not record it."""
+        return False
 
     # Rules.
 

@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from trtllm_lens.backends.base import Backend, Request, Spelling
+from trtllm_lens.backends.base import Backend, Request, Setting, Spelling
 from trtllm_lens.backends.lines import command_line, layout_flags
 from trtllm_lens.backends.pytorch.candidates import cures_for, in_words, needed_options, spell_options
 from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, MLP, Serving
@@ -22,6 +22,7 @@ from trtllm_lens.backends.pytorch.releases import is_same, named_release
 from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
 from trtllm_lens.backends.pytorch.rules import check_deployment, error_codes
 from trtllm_lens.backends.pytorch.rules.kernels import unknown_algos
+from trtllm_lens.backends.pytorch.settings import is_unset, settings_of
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.modules import any_block, leaf
@@ -101,6 +102,12 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
         if deployment.release != request.deployment.release:  # The user's TensorRT-LLM cannot stand for another.
             frontend = recording_frontend({"frontend": DEFINITION})
         return ServeRequest(deployment=deployment, frontend=frontend, is_trial=True)
+
+    def settings(self, deployment: Serving) -> Mapping[str, Setting]:
+        return settings_of(deployment)
+
+    def is_unset(self, deployment: Serving, name: str) -> bool:
+        return is_unset(deployment, name)
 
     def check(self, deployment: Serving) -> list[Finding]:
         findings = check_deployment(deployment)

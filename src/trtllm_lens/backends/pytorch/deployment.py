@@ -56,6 +56,7 @@ class Serving(Deployment):
     stated: Mapping[str, Any]
     in_file: tuple[str, ...] = ()
     release: ServeRelease = NEWEST
+    server_options: Mapping[str, Any] | None = None  # No front end reads these. Earlier files do not hold them.
 
     @classmethod
     def read(
@@ -89,7 +90,9 @@ class Serving(Deployment):
             try:
                 in_file = convert(settings.get("in_file") or (), tuple[str, ...], name="in_file")
                 gpu = find_gpu(str(settings["gpu"]))
-                return cls.read(network.model_config, settings["given"], gpu, in_file, release=release)
+                server = convert(settings.get("server_options"), dict[str, Any] | None, name="server_options")
+                serving = cls.read(network.model_config, settings["given"], gpu, in_file, release=release)
+                return dataclasses.replace(serving, server_options=server)
             except InputError as error:
                 unread = str(error)
         blank = cls.read({}, {}, ASSUMED_GPUS[0], release=release)

@@ -32,7 +32,7 @@ _OPTION_OF_FLAG = {flag.name: flag.option for flag in (*DEPLOYMENT_FLAGS, REVISI
 class ServeLine:
     """`options` are those that were given, by flag or by file, and `in_file` the keys of the file's.
 
-    `others` are the flags that trtllm-serve lacks.
+    `server_options` concern only the server, and are not among them. `others` are the flags that trtllm-serve lacks.
     """
 
     options: dict[str, Any]
@@ -40,6 +40,7 @@ class ServeLine:
     in_file: tuple[str, ...]
     others: dict[str, Any]
     notes: tuple[Note, ...]
+    server_options: dict[str, Any]
 
 
 def read_line(arguments: Mapping[str, Any], also_known: Collection[str] = ()) -> ServeLine:
@@ -62,9 +63,11 @@ def read_line(arguments: Mapping[str, Any], also_known: Collection[str] = ()) ->
     options = from_flags | written
     if "kv_cache_config" in written:  # The one group that is merged key by key.
         options["kv_cache_config"] = from_flags.get("kv_cache_config", {}) | written["kv_cache_config"]
+    server = {flag.name: flags[flag.name] for flag in IDLE_FLAGS if flag.name in flags}
+    server = plain_options(server, "flags") | {key: options[key] for key in options if key in SERVER_KEYS}
     notes += _idle_notes(flags, options)
     read_options(options, file or "config")
-    return ServeLine(options, file, tuple(dotted_keys(written)), flags, tuple(notes))
+    return ServeLine(options, file, tuple(dotted_keys(written)), flags, tuple(notes), server)
 
 
 def _written(config: Any) -> tuple[dict[str, Any], str | None, list[Note]]:

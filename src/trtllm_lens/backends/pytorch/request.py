@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trtllm_lens.backends.base import Request
@@ -103,6 +103,7 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
         problem = f"{line.file or 'config'}: {keys[0]} is an option of the TensorRT back end."
         raise InputError(f"{problem} Remove it, or add --backend tensorrt.")
     deployment = Serving.read(config, options, gpu or ASSUMED_GPUS[0], line.in_file, origin, release)
+    deployment = replace(deployment, server_options=line.server_options)
     if gpu is None:
         deployment = deployment.on(assumed_gpu(deployment))
         message = (

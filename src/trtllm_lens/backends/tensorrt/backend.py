@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trtllm_lens.backends.base import Backend, Spelling
+from trtllm_lens.backends.base import Backend, Setting, Spelling
 from trtllm_lens.backends.lines import command_line, layout_flags
 from trtllm_lens.backends.tensorrt import candidates, frontends, rules
 from trtllm_lens.backends.tensorrt.config.resolve import settle_context_fmha
@@ -19,6 +19,7 @@ from trtllm_lens.backends.tensorrt.fusions import attention, collectives, extens
 from trtllm_lens.backends.tensorrt.request import CODE_FLAGS, BuildRequest, lora_flags
 from trtllm_lens.backends.tensorrt.rules.hardware import check_fallbacks, check_needs, distinct_needs
 from trtllm_lens.backends.tensorrt.rules.sharding import check_stage_blocks
+from trtllm_lens.backends.tensorrt.settings import settings_of
 from trtllm_lens.errors import InputError, LensError, Unsupported
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Network
@@ -102,6 +103,9 @@ class TensorrtBackend(Backend[BuildRequest, Build]):
             settings_file="build_config",
             is_trial=True,
         )
+
+    def settings(self, deployment: Build) -> Mapping[str, Setting]:
+        return settings_of(deployment)
 
     def check(self, deployment: Build) -> list[Finding]:
         return list(rules.check_configs(deployment))

@@ -175,6 +175,7 @@ class DefinitionBuild(Prepared):
             "moe_backend": deployment.expert_backend if model.layers_of(definitions.EXPERTS) else None,
             "given": dict(deployment.stated),
             "options": dict(deployment.stated),
+            "server_options": deployment.server_options,
             "in_file": list(deployment.in_file),
             "left_out": list(model.facts.left_out),
             "kept_whole": model.kept_whole if deployment.parallelism.attention_ranks > 1 else [],

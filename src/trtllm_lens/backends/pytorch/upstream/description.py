@@ -52,6 +52,7 @@ def build_config(deployment: StartedRank, order: RecordingOrder, gpu: Gpu) -> di
         "max_seq_len": engine.max_seq_len,
         "moe_backend": engine.model.model_config.moe_backend if deployment.has_experts else None,
         "given": order.options,
+        "server_options": order.server_options,
         "in_file": list(order.in_file),
         "options": plain_data(resolved_options(deployment.args, order.options)),
     }

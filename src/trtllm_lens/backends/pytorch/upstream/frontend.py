@@ -45,6 +45,7 @@ class RecordingOrder(Struct, frozen=True):
     trial: bool = False
     in_file: tuple[str, ...] = ()  # The options that the YAML file sets.
     shortcuts: bool = True
+    server_options: Mapping[str, Any] | None = None  # They are stored in the network, and never applied.
 
 
 class PytorchFrontend:
@@ -88,6 +89,7 @@ class PytorchBuild(Prepared):
             trial=request.is_trial,
             in_file=deployment.in_file,
             shortcuts=request.shortcuts,
+            server_options=deployment.server_options,
         )
         self._notes = tuple(notes)
 
