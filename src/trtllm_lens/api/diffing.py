@@ -1,60 +1,116 @@
-"""What differs between two builds or two ranks."""
+"""The review of a change: what differs between two deployments, and whether that keeps to the user's limits."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from trtllm_lens.analysis.diff import report
-from trtllm_lens.analysis.diff.networks import Difference, compare_paths
-from trtllm_lens.api.opening import read_any
-from trtllm_lens.api.options import workload_alone
+from trtllm_lens.analysis.diff.deployments import Comparison, compare_deployments
+from trtllm_lens.analysis.diff.figures import Figure
+from trtllm_lens.analysis.diff.findings import FindingChange
+from trtllm_lens.analysis.diff.fusions import FusionChange
+from trtllm_lens.analysis.diff.gate import FIGURE_LIMITS, Outcome, read_gate
+from trtllm_lens.analysis.diff.report import change_lines, comparison_data
+from trtllm_lens.analysis.diff.settings import SettingChange
+from trtllm_lens.api.opening import is_saved
+from trtllm_lens.api.options import read_policy, take_workload
+from trtllm_lens.api.sides import on_the_same_ranks, run_side
+from trtllm_lens.backends.choice import shared_backend
+from trtllm_lens.backends.lines import MODEL_NAMES
 from trtllm_lens.builder.results import document
 from trtllm_lens.errors import InputError
 from trtllm_lens.files import StrPath, make_folder, write_file
+from trtllm_lens.render.markdown import to_markdown
+from trtllm_lens.render.review import gate_section, headline, review_sections
+from trtllm_lens.spec.deployment import KV_FRACTION
 
 if TYPE_CHECKING:
     from trtllm_lens.analysis.timing.usage import TimeChange
 
+TO = "to_"  # Before a flag's name, it makes the flag the second side's.
+
 
 @dataclass(frozen=True)
 class DiffResult:
-    """`shapes` says whether shape arithmetic was compared too. `time` is of the first rank that differs."""
+    """`limits` has an outcome for each limit that was given. `shapes` says whether shape arithmetic was compared."""
 
-    difference: Difference
+    comparison: Comparison
+    limits: tuple[Outcome, ...] = ()
     shapes: bool = False
-    time: TimeChange | None = None
 
     @property
     def same(self) -> bool:
-        return not self.difference.changes
+        return self.comparison.same
+
+    @property
+    def ok(self) -> bool:
+        """Whether the command exits with 0: every limit holds, or with no limit, nothing differs."""
+        return all(outcome.passed for outcome in self.limits) if self.limits else self.same
+
+    @property
+    def settings(self) -> Sequence[SettingChange]:
+        return self.comparison.settings
+
+    @property
+    def findings(self) -> Sequence[FindingChange]:
+        return self.comparison.findings
+
+    @property
+    def figures(self) -> Mapping[str, Figure]:
+        """The memory and the capacity by name, and with a workload the speed."""
+        return self.comparison.figures
+
+    @property
+    def fusions(self) -> Sequence[FusionChange]:
+        return self.comparison.fusions
 
     @property
     def changes(self) -> list[str]:
-        """A line for each change, as the command prints them."""
-        return [text for _, text in report.change_lines(self.difference)]
+        """A line for each change to the networks, as the command prints them."""
+        difference = self.comparison.difference
+        return [text for _, text in change_lines(difference)] if difference else []
+
+    @property
+    def time(self) -> TimeChange | None:
+        """The time of the first differing rank's two steps, whatever the batch and the cache would admit."""
+        usage, difference = self.comparison.usage, self.comparison.difference
+        if not (usage and difference and self.comparison.is_timed):
+            return None
+        return usage.change(difference.shown.old, difference.shown.new)
 
     def to_dict(self) -> dict[str, Any]:
+        fields = {"ok": self.ok, **comparison_data(self.comparison), "limits": self.limits}
+        if time := self.time:
+            fields["time"] = time
         # A value that JSON cannot spell, such as a mask's infinity, becomes null.
-        fields = report.as_json(self.difference) | ({"time": self.time} if self.time else {})
         return document("diff", msgspec.json.decode(msgspec.json.encode(fields)))
 
+    def to_markdown(self) -> str:
+        """The review as a comment for a pull request."""
+        sides, *sections = review_sections(self.comparison)
+        return to_markdown(headline(self.comparison, self.limits), [sides, gate_section(self.limits), *sections])
+
     def save(self, path: StrPath, detail: str | None = None, focus: str | None = None) -> Path:
-        """Draw both networks side by side, as .svg or .html."""
+        """Draw both networks side by side as .svg, or as .html under the whole review."""
         from trtllm_lens.render.side_by_side import to_html, to_svg
 
-        target = Path(path)
-        form = to_svg if picture_suffix(target) == ".svg" else to_html
-        content = form(self.difference, detail or ("full" if self.shapes else "overview"), focus)
+        target, comparison = Path(path), self.comparison
+        is_page = picture_suffix(target) == ".html"
+        content = to_svg(comparison, detail or ("full" if self.shapes else "overview"), focus)
+        if is_page:
+            sections = [*review_sections(comparison), gate_section(self.limits)]
+            content = to_html(headline(comparison, self.limits), sections, content)
         make_folder(target.parent)
         write_file(target, content)
         return target
 
     def __repr__(self) -> str:
-        return f"<DiffResult: {len(self.difference.changes)} changes>"
+        return f"<DiffResult: {len(self.settings)} settings and {len(self.changes)} changes to the networks>"
 
 
 def picture_suffix(path: Path) -> str:
@@ -64,16 +120,62 @@ def picture_suffix(path: Path) -> str:
 
 
 def diff(
-    a: StrPath,
-    b: StrPath,
+    a: Any = None,
+    b: Any = None,
     *,
-    shapes: bool = False,
-    input_len: int | None = None,
-    output_len: int | None = None,
-    concurrency: int | None = None,
     gpu: str | None = None,
+    to_gpu: str | None = None,
+    ignore: str | Iterable[str] | None = None,
+    fail_on: str | Iterable[str] | None = None,
+    shapes: bool = False,
+    **flags: Any,
 ) -> DiffResult:
-    """What `trtllm-lens diff` says of two output folders, `rank{N}.json` files or ONNX models."""
-    usage = workload_alone({"input_len": input_len, "output_len": output_len, "concurrency": concurrency}, gpu)
-    difference = compare_paths(Path(a), Path(b), shapes, read_any)
-    return DiffResult(difference, shapes, usage.change(difference.shown.old, difference.shown.new) if usage else None)
+    """What `trtllm-lens diff` says. Each of `a` and `b` is a model or a stored run. With no `b`, both sides are `a`.
+
+    `flags` are those of `check`, and hold for both sides. One that starts with `to_` holds for the second alone, such
+    as `to_config="new.yaml"` or `to_release="1.3"`. The limits are among them, in percent: `max_kv_cache_drop=10`.
+    """
+    usage = take_workload(flags, gpu)
+    gate = read_gate(fail_on, {name: flags.pop(name, None) for name in FIGURE_LIMITS}, has_workload=bool(usage))
+    policies = tuple(
+        msgspec.structs.replace(read_policy(name, False, ignore), builds_trials=False) for name in (gpu, to_gpu or gpu)
+    )
+    given = {name: value for name, value in flags.items() if value is not None}
+    of_both = {name: value for name, value in given.items() if not name.startswith(TO)}
+    of_second = {name.removeprefix(TO): value for name, value in given.items() if name.startswith(TO)}
+    if a is None and not of_both.keys() & set(MODEL_NAMES):
+        raise InputError("Nothing is given to compare. Name two stored runs, or a model with --to_config FILE.")
+    if b is None and not of_second and to_gpu is None:
+        raise InputError("Only one side is given. Name a second, or add --to_config FILE, --to_release X or the like.")
+    sources = a, a if b is None else b
+    old_flags, new_flags = _flags_of_each(sources, of_both, of_second)
+    old = run_side(sources[0], old_flags, policies[0], _label(sources[0], old_flags, of_second))
+    new = run_side(sources[1], new_flags, policies[1], _label(sources[1], new_flags, of_second))
+    comparison = compare_deployments(*on_the_same_ranks(old, new, (policies[0], policies[1])), usage, shapes)
+    return DiffResult(comparison, tuple(gate.judge(comparison)), shapes)
+
+
+def _flags_of_each(
+    sources: tuple[Any, Any], of_both: dict[str, Any], of_second: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Beside a model, a stored run passes over the flags that are not its own."""
+    old_is_saved, new_is_saved = map(is_saved, sources)
+    of_any_run = {name: value for name, value in of_both.items() if name == KV_FRACTION}
+    if old_is_saved and not new_is_saved:
+        return of_any_run, of_both | of_second
+    if new_is_saved and not old_is_saved:
+        return of_both, of_any_run | of_second
+    if not old_is_saved and sources[0] is sources[1]:
+        of_both = of_both | shared_backend(sources[0], of_both, of_second)
+    return of_both, of_both | of_second
+
+
+def _label(source: Any, flags: Mapping[str, Any], differing: Iterable[str]) -> str:
+    """The side's model or path, and its own values of the flags that tell the sides apart."""
+    if source is None:
+        source = flags.get("checkpoint_dir") or flags.get("model_config")
+    words = [os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"]
+    for name in dict.fromkeys(["config", *differing]):
+        if name not in MODEL_NAMES and isinstance(value := flags.get(name), str | os.PathLike | int | float):
+            words.append(f"--{name}" if value is True else f"--{name} {value}")
+    return " ".join(words)

@@ -78,6 +78,16 @@ def choose_backend(source: Any, flags: Mapping[str, Any]) -> Backend[Any, Any]:
     return backend_named(TENSORRT if reasons[TENSORRT] else PYTORCH)
 
 
+def shared_backend(source: Any, flags: Mapping[str, Any], changed: Mapping[str, Any]) -> dict[str, str]:
+    """The `--backend` that keeps a model on one back end before and after a change, if only the change chooses it."""
+    if changed.keys() & {"backend", *MODEL_NAMES}:
+        return {}
+    after = choose_backend(source, {**flags, **changed})
+    if after is choose_backend(source, flags):
+        return {}
+    return {"backend": TENSORRT if after is backend_named(TENSORRT) else PYTORCH}
+
+
 def backend_name(given: Any) -> str:
     """The back end that `--backend`, or the YAML file's `backend`, names."""
     if given == "_autodeploy":

@@ -28,7 +28,7 @@ COMMANDS = {
     "view": "Draw a saved network again, or print it as a tree.",
     "check": "Say whether a build will fail, and whether it will fit.",
     "plan": "Estimate the speed of each deployment of a model, and rank them.",
-    "diff": "Show what differs between two builds or two ranks.",
+    "diff": "Review a change: what differs between two deployments, and whether it keeps to limits.",
     "fusions": "List what is fused, what is not, and why.",
     "trace": "Run a Hugging Face model, and print or save what each module computes.",
     "compare": "Find the first module where two traces part.",

@@ -1,43 +1,59 @@
-"""The two networks side by side, coloured by what differs."""
+"""The two networks side by side. What was added, removed or fused is marked strongly, and a change of size faintly."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from html import escape
 
-from trtllm_lens.analysis.diff.networks import Difference, Pair
+from trtllm_lens.analysis.diff.deployments import Comparison
+from trtllm_lens.analysis.diff.networks import Pair
+from trtllm_lens.analysis.diff.parts import PartPair
 from trtllm_lens.analysis.diff.repeats import Repeated
-from trtllm_lens.analysis.diff.report import SIGNS, change_lines, closing, details_text, heading
+from trtllm_lens.analysis.diff.report import SIGNS, details_text
+from trtllm_lens.errors import InputError
 from trtllm_lens.graph.modules import is_within
-from trtllm_lens.printable import clip, counted, printable
+from trtllm_lens.printable import clip, counted, format_bytes, printable
 from trtllm_lens.render.overlay import Mark, Overlay
 from trtllm_lens.render.picture import draw
+from trtllm_lens.render.sections import Section
 
-COLOURS = {"removed": "#c62828", "added": "#1b7f3b", "changed": "#a21caf"}
+COLOURS = {"removed": "#c62828", "added": "#1b7f3b", "changed": "#a21caf", "resized": "#e6dcec"}
 
+_PRIORITIES = {"removed": 2, "added": 2, "changed": 1, "resized": 0}
+_LEGEND = {"removed": "removed", "added": "added", "changed": "fused or changed", "resized": "only its sizes differ"}
+_TEXT_COLOURS = {"red": COLOURS["removed"], "green": COLOURS["added"], "yellow": COLOURS["changed"]}
 _SIZE = re.compile(r'<svg [^>]*?width="(\d+)" height="(\d+)"')
 _STYLE = """
 body { font: 14px/1.5 system-ui, sans-serif; color: #1c2230; background: #fff; margin: 28px; }
 h1 { font-size: 20px; }
-ul { font-family: ui-monospace, monospace; font-size: 13px; list-style: none; padding: 0; }
+h2 { font-size: 14px; margin: 18px 0 0; }
+table { border-collapse: collapse; margin-top: 18px; }
+th, td { border-bottom: 1px solid #dde1e8; padding: 2px 18px 2px 0; text-align: left; }
+.figure { text-align: right; }
+ul { list-style: none; padding: 0; margin: 6px 0; }
+ul.listing { font-family: ui-monospace, monospace; font-size: 13px; }
 li { margin: 4px 0; padding-left: 2ch; text-indent: -2ch; }
-p { margin: 2px 0; }
 svg { max-width: 100%; height: auto; }
 """
 
 
-def to_svg(difference: Difference, detail: str, focus: str | None) -> str:
+def to_svg(comparison: Comparison, detail: str, focus: str | None) -> str:
     """Of the first rank that differs."""
-    pair = difference.shown
-    networks = pair.old, pair.new
+    sides = comparison.old, comparison.new
+    if unbuilt := [side.label for side in sides if not side.networks]:
+        raise InputError(f"{unbuilt[0]} has no network to draw, since it would fail. Mend it, or draw no picture.")
+    pair = comparison.difference.shown if comparison.difference else None
+    networks = (pair.old, pair.new) if pair else (sides[0].first, sides[1].first)
     holds_focus = [any(is_within(layer.module, focus or "") for layer in network.layers) for network in networks]
     parts, width, height = [], 0, 0
     for position, network in enumerate(networks):
         # A module that only one side has is shown against the other side whole.
         shown = focus if holds_focus[position] or not any(holds_focus) else None
-        title = f"{'AB'[position]}: {clip(str(difference.paths[position]))}"
-        svg = draw(network, detail, shown, _overlay(pair, position, title)).svg
+        overlay = _layer_marks(pair, position) if pair else _part_marks(comparison.parts, position)
+        title = f"{'AB'[position]}: {clip(sides[position].label)}"
+        svg = draw(network, detail, shown, replace(overlay, notes=[title, *overlay.notes])).svg
         size = _SIZE.search(svg)
         assert size
         parts.append(f'<g transform="translate({width} 0)">{svg[size.start() :]}</g>')
@@ -47,38 +63,77 @@ def to_svg(difference: Difference, detail: str, focus: str | None) -> str:
     return "\n".join([start, f'<rect {frame} fill="#fff"/>', *parts, "</svg>\n"])
 
 
-def to_html(difference: Difference, detail: str, focus: str | None) -> str:
-    """One page with no script: the list of changes, then the picture."""
-    items = [f'<li style="color: {COLOURS[kind]}">{escape(text)}</li>' for kind, text in change_lines(difference)]
+def to_html(headline: str, sections: Sequence[Section], svg: str) -> str:
+    """One page with no script: the review, then the picture."""
     return "\n".join(
         [
             '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-            f"<title>trtllm-lens diff</title>\n<style>{_STYLE}</style>\n<h1>What changed from A to B</h1>",
-            *(f"<p>{escape(line)}</p>" for line in heading(difference)),
-            "<ul>",
-            *items,
-            "</ul>",
-            *(f"<p>{escape(line)}</p>" for line in closing(difference)),
-            to_svg(difference, detail, focus),
+            f"<title>trtllm-lens diff</title>\n<style>{_STYLE}</style>\n<h1>{_text(headline)}</h1>",
+            *(line for section in sections if section for line in _section_html(section)),
+            svg,
             "</html>\n",
         ]
     )
 
 
-def _overlay(pair: Pair, position: int, title: str) -> Overlay:
+def _section_html(section: Section) -> Iterator[str]:
+    header = [section.title, *section.columns]
+    if section.rows:
+        yield "<table>"
+        classes = [' class="figure"' if name in section.numeric else "" for name in header]
+        for tag, row in [("th", header), *(("td", row) for row in section.rows)]:
+            cells = (f"<{tag}{kind}>{_text(cell)}</{tag}>" for kind, cell in zip(classes, row, strict=True))
+            yield f"<tr>{''.join(cells)}</tr>"
+        yield "</table>"
+    elif section.title:
+        yield f"<h2>{_text(section.title)}</h2>"
+    yield '<ul class="listing">' if section.is_listing else "<ul>"
+    for line in section.lines:
+        yield f'<li style="color: {_TEXT_COLOURS.get(line.style or "", "inherit")}">{_text(line.text)}</li>'
+    yield "</ul>"
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
+
+
+def _mark(kind: str, note: str = "") -> Mark:
+    return Mark(COLOURS[kind], clip(note, 240), _PRIORITIES[kind])
+
+
+def _legend(*kinds: str) -> list[Mark]:
+    return [_mark(kind, _LEGEND[kind]) for kind in kinds]
+
+
+def _layer_marks(pair: Pair, position: int) -> Overlay:
     marks = {}
     for repeated in pair.changes:
         kind = repeated.first.kind
-        # A node may stand for more layers than were added or removed, so the note says which.
-        note = f"{kind}: {repeated.first.what}" if kind != "changed" else _brief(repeated) if position else kind
-        mark = Mark(COLOURS[kind], f"{SIGNS[kind]} {clip(note, 240)}", priority=kind != "changed")
+        if repeated.first.only_resizes:  # The cards show their sizes themselves.
+            mark = _mark("resized")
+        elif kind == "changed":
+            mark = _mark(kind, f"{SIGNS[kind]} {_brief(repeated) if position else kind}")
+        else:  # A node may stand for more layers than were added or removed, so the note says which.
+            mark = _mark(kind, f"{SIGNS[kind]} {kind}: {repeated.first.what}")
         for change in repeated.members:
             marks.update(dict.fromkeys(change.new_layers if position else change.old_layers, mark))
-    notes = [title]
+    notes = []
     if undrawn := sum(len(repeated.members) for repeated in pair.changes if repeated.first.subject != "layer"):
         notes.append(f"Not marked here: {counted(undrawn, 'change')} to the inputs and outputs.")
-    kinds = ("added" if position else "removed", "changed")
-    return Overlay(layers=marks, legend=[Mark(COLOURS[kind], kind) for kind in kinds], notes=notes)
+    return Overlay(layers=marks, legend=_legend("added" if position else "removed", "changed", "resized"), notes=notes)
+
+
+def _part_marks(pairs: Sequence[PartPair], position: int) -> Overlay:
+    """Across back ends, a module is marked where it exchanges other data, or else where its weights differ."""
+    marks = {}
+    for pair in pairs:
+        part = pair.after if position else pair.before
+        if pair.before.collectives != pair.after.collectives:
+            counts = ", ".join(f"{count} {kind}" for kind, count in part.collectives.items()) or "no collectives"
+            marks.update(dict.fromkeys(part.modules, _mark("changed", f"{SIGNS['changed']} {counts} in all")))
+        elif format_bytes(pair.before.weight_bytes) != format_bytes(pair.after.weight_bytes):
+            marks.update(dict.fromkeys(part.modules, _mark("resized")))
+    return Overlay(modules=marks, legend=_legend("changed", "resized"))
 
 
 def _brief(repeated: Repeated) -> str:

@@ -1,1 +1,1 @@
-"""What differs between two networks, found by module and structure and never by layer names or order."""
+"""What differs between two deployments, and between their networks."""

@@ -18,10 +18,11 @@ class Detail:
 
 
 @dataclass(frozen=True)
-class Change:
+class NetworkChange:
     """`subject` is `layer`, `input`, `output`, `table` or `rank`. `what` is the operation, or else the name.
 
-    `old_layers` and `new_layers` are the layers concerned, by index in each network.
+    `old_layers` and `new_layers` are the layers concerned, by index in each network. A change that
+    `only_resizes` leaves a layer the same work, on tensors of other sizes.
     """
 
     kind: ChangeKind
@@ -31,3 +32,4 @@ class Change:
     details: tuple[Detail, ...] = ()
     old_layers: tuple[int, ...] = ()
     new_layers: tuple[int, ...] = ()
+    only_resizes: bool = False

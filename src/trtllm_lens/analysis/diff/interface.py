@@ -4,33 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trtllm_lens.analysis.diff.change import Change, Detail
+from trtllm_lens.analysis.diff.change import Detail, NetworkChange
 from trtllm_lens.analysis.diff.layers import LayerComparison
 from trtllm_lens.analysis.wording import tensor_text
 from trtllm_lens.graph.network import DYNAMIC, Input, Network, Tensor
 
 
-def input_changes(comparison: LayerComparison) -> Iterator[Change]:
+def input_changes(comparison: LayerComparison) -> Iterator[NetworkChange]:
     old, new = _inputs(comparison.old.network), _inputs(comparison.new.network)
     for name in {**old, **new}:
         if name not in old or name not in new:
-            yield Change("added" if name in new else "removed", "input", "", name)
+            yield NetworkChange("added" if name in new else "removed", "input", "", name)
         elif details := tuple(_input_details(comparison, old[name], new[name])):
-            yield Change("changed", "input", "", name, details)
+            yield NetworkChange("changed", "input", "", name, details)
 
 
-def output_changes(comparison: LayerComparison) -> Iterator[Change]:
+def output_changes(comparison: LayerComparison) -> Iterator[NetworkChange]:
     old, new = comparison.old, comparison.new
     for name in {**old.outputs, **new.outputs}:
         if name not in old.outputs or name not in new.outputs:
-            yield Change("added" if name in new.outputs else "removed", "output", "", name)
+            yield NetworkChange("added" if name in new.outputs else "removed", "output", "", name)
             continue
         tensors = old.outputs[name], new.outputs[name]
         before, after = old.operand(tensors[0]), new.operand(tensors[1])
         if not comparison.same_tensor(*tensors):
-            yield Change("changed", "output", "", name, (_tensor_detail(comparison, *tensors),))
+            yield NetworkChange("changed", "output", "", name, (_tensor_detail(comparison, *tensors),))
         elif not comparison.same_operand(before, after):
-            yield Change("changed", "output", "", name, (comparison.reads(before, after),))
+            yield NetworkChange("changed", "output", "", name, (comparison.reads(before, after),))
 
 
 def _inputs(network: Network) -> dict[str, Input]:

@@ -10,7 +10,7 @@ from itertools import zip_longest
 from typing import Any
 
 from trtllm_lens.analysis.diff.align import align
-from trtllm_lens.analysis.diff.change import Change, ChangeKind, Detail
+from trtllm_lens.analysis.diff.change import ChangeKind, Detail, NetworkChange
 from trtllm_lens.analysis.diff.steps import Operand, Skeleton, Step
 from trtllm_lens.analysis.wording import steps_text, tensor_text
 from trtllm_lens.graph.fused import fused_steps
@@ -31,16 +31,15 @@ class LayerComparison:
         self._paired = ({*self.pairs}, {*self.pairs.values()})
         self.same_source = old.network.source == new.network.source
 
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[NetworkChange]:
         """In the order of the data."""
         found = [*self._unpaired("removed", self.old, 0), *self._unpaired("added", self.new, 1)]
         for index, counterpart in self.pairs.items():
             old, new = self.old.steps[index], self.new.steps[counterpart]
             if details := tuple(self._details(old, new)):
-                layer = old.layer
-                found.append(
-                    Change("changed", "layer", layer.module, word_of(layer), details, (index,), (counterpart,))
-                )
+                names, places = (old.layer.module, word_of(old.layer)), ((index,), (counterpart,))
+                only_resizes = self._only_resizes(old, new, details)
+                found.append(NetworkChange("changed", "layer", *names, details, *places, only_resizes))
         old_place = {index: place for place, index in enumerate(self.old.steps)}
         new_place, place = {}, -1
         back = {counterpart: index for index, counterpart in self.pairs.items()}
@@ -48,7 +47,7 @@ class LayerComparison:
             new_place[index] = place = old_place[back[index]] if index in back else place
         return sorted(found, key=lambda c: old_place[c.old_layers[0]] if c.old_layers else new_place[c.new_layers[0]])
 
-    def _unpaired(self, kind: ChangeKind, side: Skeleton, position: int) -> Iterator[Change]:
+    def _unpaired(self, kind: ChangeKind, side: Skeleton, position: int) -> Iterator[NetworkChange]:
         """One change for each module, named by its class where the module comes or goes whole."""
         by_module = defaultdict(list)
         kept = (self.new if side is self.old else self.old).facts.modules
@@ -67,7 +66,7 @@ class LayerComparison:
             details = [
                 Detail("reads", *((w, None) if kind == "removed" else (None, w))) for w in dict.fromkeys(weights)
             ]
-            yield Change(kind, "layer", module, what, tuple(details), *layers)
+            yield NetworkChange(kind, "layer", module, what, tuple(details), *layers)
 
     def _details(self, old: Step, new: Step) -> Iterator[Detail]:
         if old.layer.module != new.layer.module:
@@ -87,6 +86,14 @@ class LayerComparison:
         for before, after in zip_longest(old.layer.outputs, new.layer.outputs):
             if None in (before, after) or not self.same_tensor(before, after):
                 yield Detail("output", _tensor(self.old, before), _tensor(self.new, after))
+
+    def _only_resizes(self, old: Step, new: Step, details: tuple[Detail, ...]) -> bool:
+        """Whether sizes differ and no type does. Whole numbers, such as a count of heads, may differ with the sizes."""
+        settings = [detail for detail in details if detail.name not in ("reads", "output")]
+        if not all(_is_whole(detail.before) and _is_whole(detail.after) for detail in settings):
+            return False
+        (old_types, old_shapes), (new_types, new_shapes) = _tensors_of(self.old, old), _tensors_of(self.new, new)
+        return old_types == new_types and old_shapes != new_shapes
 
     def _work(self, old: Step, new: Step) -> Iterator[Detail]:
         """What a recorded call's arguments make it fuse, which their numbers would not tell a reader."""
@@ -189,6 +196,16 @@ class LayerComparison:
 
 def _tensor(side: Skeleton, tensor: int | None) -> str | None:
     return None if tensor is None else tensor_text(side.facts, tensor)
+
+
+def _tensors_of(side: Skeleton, step: Step) -> tuple[list[str], list[str]]:
+    """The types of all that a step reads and writes, and the same with their sizes."""
+    tensors = [tensor for tensor in (*step.layer.inputs, *step.layer.outputs) if tensor is not None]
+    return [side.network.tensors[x].dtype for x in tensors], [tensor_text(side.facts, x) for x in tensors]
+
+
+def _is_whole(value: Any) -> bool:
+    return all(map(_is_whole, value)) if isinstance(value, list | tuple) else type(value) is int
 
 
 def _same_value(before: Any, after: Any) -> bool:

@@ -1,20 +1,17 @@
-"""Two networks, or two folders of them, compared rank by rank."""
+"""Two networks, or those of two deployments, compared rank by rank."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
-from trtllm_lens.analysis.diff.change import Change
+from trtllm_lens.analysis.diff.change import NetworkChange
 from trtllm_lens.analysis.diff.interface import input_changes, output_changes
 from trtllm_lens.analysis.diff.layers import LayerComparison
 from trtllm_lens.analysis.diff.repeats import Repeated, fold_repeats
+from trtllm_lens.analysis.diff.side import Side
 from trtllm_lens.analysis.diff.steps import Skeleton
 from trtllm_lens.analysis.diff.tables import table_changes
 from trtllm_lens.errors import InputError
-from trtllm_lens.graph.file import read_network
-from trtllm_lens.graph.folder import rank_files, read_beside
 from trtllm_lens.graph.network import Network
 from trtllm_lens.graph.totals import Totals, totals
 from trtllm_lens.terminal import number_ranges
@@ -39,7 +36,6 @@ class Pair:
 class Difference:
     """`changes` come with the ranks that have them. `shown` is the first pair that differs, or else the first."""
 
-    paths: tuple[Path, Path]
     shown: Pair
     changes: dict[str, tuple[Repeated, list[int]]] = field(default_factory=dict)
     totals: dict[int, tuple[Totals, Totals]] = field(default_factory=dict)
@@ -87,58 +83,36 @@ def _compare_step(old: Network, new: Network, shapes: bool) -> Pair:
     return Pair(old, new, fold_repeats(changes), (totals(comparison.old.facts), totals(comparison.new.facts)))
 
 
-def compare_paths(old: Path, new: Path, shapes: bool, read: Callable[[str], Network]) -> Difference:
-    """A file, which `read` opens, is held against the same rank in a folder, or another file whatever its rank."""
-    pairs = (compare_networks(*networks, shapes) for networks in _networks(old, new, read))
-    first = next(pairs)
-    difference = Difference((old, new), first)
+def compare_ranks(old: Side, new: Side, shapes: bool) -> Difference:
+    """Each rank against the same rank. Two sides that are one network each are compared whatever their ranks."""
+    are_lone = len(old.networks) == len(new.networks) == 1
+    shared = [(old.networks[rank], new.networks[rank]) for rank in old.networks if rank in new.networks]
+    if not (shared or are_lone):
+        raise InputError(f"{old.label} and {new.label} have no rank in common. Name a file in each.")
+    pairs = (compare_networks(*networks, shapes) for networks in shared or [(old.first, new.first)])
+    difference = Difference(first := next(pairs))
     difference.add(first)
     for pair in pairs:
         difference.add(pair)
-    if old.is_dir() and new.is_dir():
-        _add_lone_ranks(difference)
+    if not (old.is_one_file or new.is_one_file):
+        _add_lone_ranks(difference, old, new)
     return difference
 
 
-def _networks(old: Path, new: Path, read: Callable[[str], Network]) -> Iterator[tuple[Network, Network]]:
-    if old.is_dir() and new.is_dir():
-        files = rank_files(old), rank_files(new)
-        shared = [rank for rank in files[0] if rank in files[1]]
-        if not shared:
-            raise InputError(f"{old} and {new} have no rank in common. Name a file in each.")
-        first = read_network(files[0][shared[0]]), read_network(files[1][shared[0]])
-        yield first
-        for rank in shared[1:]:
-            if rank < min(network.world_size for network in first):
-                yield read_beside(first[0], files[0][rank]), read_beside(first[1], files[1][rank])
-    elif old.is_dir():
-        network = read(str(new))
-        yield _same_rank(old, network), network
-    else:
-        network = read(str(old))
-        yield network, _same_rank(new, network) if new.is_dir() else read(str(new))
-
-
-def _same_rank(folder: Path, network: Network) -> Network:
-    files = rank_files(folder)
-    if network.rank not in files:
-        raise InputError(f"{folder} holds no rank{network.rank}.json to compare with. Name a file in it.")
-    return read_network(files[network.rank])
-
-
-def _add_lone_ranks(difference: Difference) -> None:
-    """The first folder is the baseline, and may keep only some ranks. The second must have all of those."""
-    sizes = difference.shown.old.world_size, difference.shown.new.world_size
-    old, new = (
-        {rank for rank in rank_files(path) if rank < size} for path, size in zip(difference.paths, sizes, strict=True)
-    )
-    removed = (old - new) | set(range(sizes[1], sizes[0]))
+def _add_lone_ranks(difference: Difference, old: Side, new: Side) -> None:
+    """The first side is the baseline, and may keep only some ranks. The second must have all of those."""
+    sizes = old.first.world_size, new.first.world_size
+    absent = old.networks.keys() - new.networks.keys()
+    removed = absent | set(range(sizes[1], sizes[0]))
     added = set(range(sizes[0], sizes[1]))
-    for change, ranks in ((Change("removed", "rank", "", ""), removed), (Change("added", "rank", "", ""), added)):
+    for change, ranks in (
+        (NetworkChange("removed", "rank", "", ""), removed),
+        (NetworkChange("added", "rank", "", ""), added),
+    ):
         if ranks:
             repeated = Repeated((change,), number_ranges(ranks), ())
             difference.changes[repeated.key] = (repeated, sorted(ranks))
-    if missing := {rank for rank in old - new if rank < sizes[1]}:
-        difference.notes.append(f"{difference.paths[1]} holds no file for rank {number_ranges(missing)}.")
-    if unchecked := new - old - added:
-        difference.notes.append(f"{difference.paths[0]} holds no rank {number_ranges(unchecked)}: not compared.")
+    if missing := {rank for rank in absent if rank < sizes[1]}:
+        difference.notes.append(f"{new.label} holds no file for rank {number_ranges(missing)}.")
+    if unchecked := set(range(min(sizes))) - old.networks.keys():
+        difference.notes.append(f"{old.label} holds no rank {number_ranges(unchecked)}: not compared.")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from trtllm_lens.analysis.diff.change import Change, Detail
+from trtllm_lens.analysis.diff.change import Detail, NetworkChange
 from trtllm_lens.graph.blocks import counts_blocks
 from trtllm_lens.graph.numbered import INDEX, fold_names, stems
 
@@ -20,13 +20,13 @@ class Repeated:
     Where there are several, `details` call the block's number `i`. `step` is set where only that step has the change.
     """
 
-    members: tuple[Change, ...]
+    members: tuple[NetworkChange, ...]
     place: str
     details: tuple[Detail, ...]
     step: str | None = None
 
     @property
-    def first(self) -> Change:
+    def first(self) -> NetworkChange:
         return self.members[0]
 
     @property
@@ -36,7 +36,7 @@ class Repeated:
         return repr((self.first.kind, self.first.subject, self.place, what, self.details, self.step))
 
 
-def fold_repeats(changes: Sequence[Change]) -> list[Repeated]:
+def fold_repeats(changes: Sequence[NetworkChange]) -> list[Repeated]:
     """In the order given. Blocks may each name their own number, or all name the same one, as with a shared table."""
     relative = list(_folded(changes, _relative_details))
     found = [repeated for repeated in relative if len(repeated.members) > 1]
@@ -46,8 +46,10 @@ def fold_repeats(changes: Sequence[Change]) -> list[Repeated]:
     return sorted(found, key=lambda repeated: positions[id(repeated.first)])
 
 
-def _folded(changes: Sequence[Change], details_of: Callable[[Change], tuple[Detail, ...]]) -> Iterator[Repeated]:
-    groups: dict[str, dict[str, list[Change]]] = defaultdict(lambda: defaultdict(list))
+def _folded(
+    changes: Sequence[NetworkChange], details_of: Callable[[NetworkChange], tuple[Detail, ...]]
+) -> Iterator[Repeated]:
+    groups: dict[str, dict[str, list[NetworkChange]]] = defaultdict(lambda: defaultdict(list))
     for change in changes:
         what = change.what if change.subject == "layer" else ""
         key = repr((change.kind, change.subject, stems(_place(change)), what, details_of(change)))
@@ -58,11 +60,11 @@ def _folded(changes: Sequence[Change], details_of: Callable[[Change], tuple[Deta
             yield Repeated(members, place, details_of(members[0]) if len(names) > 1 else members[0].details)
 
 
-def _place(change: Change) -> str:
+def _place(change: NetworkChange) -> str:
     return change.module if change.subject == "layer" else change.what
 
 
-def _relative_details(change: Change) -> tuple[Detail, ...]:
+def _relative_details(change: NetworkChange) -> tuple[Detail, ...]:
     match = INDEX.search(_place(change))
     if not match:
         return change.details

@@ -11,25 +11,16 @@ from typing import Any
 import msgspec
 
 from trtllm_lens.analysis.diff.change import Detail
+from trtllm_lens.analysis.diff.deployments import Comparison
 from trtllm_lens.analysis.diff.networks import Difference
 from trtllm_lens.analysis.diff.repeats import Repeated, own_names
-from trtllm_lens.graph.network import Network
-from trtllm_lens.graph.totals import Totals
+from trtllm_lens.analysis.diff.side import Side
+from trtllm_lens.graph.totals import Totals, totals
 from trtllm_lens.printable import counted, format_bytes, format_count, printable, value_text
+from trtllm_lens.results import Finding
 from trtllm_lens.terminal import number_ranges
 
 SIGNS = {"added": "+", "removed": "-", "changed": "~"}
-
-
-def heading(difference: Difference) -> list[str]:
-    pair = difference.shown
-    lines = []
-    for label, path, network in zip("AB", difference.paths, (pair.old, pair.new), strict=True):
-        ranks = number_ranges(difference.totals) if len(difference.totals) > 1 else network.rank
-        lines.append(
-            printable(f"{label}: {path} ({network.name}, rank {ranks} of {network.world_size}; {network.source})")
-        )
-    return lines
 
 
 def change_lines(difference: Difference) -> Iterator[tuple[str, str]]:
@@ -111,21 +102,39 @@ def _totals_text(old: Totals, new: Totals) -> str:
     return f"Weights {weights}. Collectives: {collectives}."
 
 
-def as_json(difference: Difference) -> dict[str, Any]:
-    def side(position: int, network: Network) -> dict[str, Any]:
-        figures = [{"rank": rank, **msgspec.to_builtins(pair[position])} for rank, pair in difference.totals.items()]
-        if len(figures) == 1:
-            figures[0]["rank"] = network.rank
-        path = str(difference.paths[position])
-        return {"path": path, "source": network.source, "world_size": network.world_size, "ranks": figures}
-
+def comparison_data(comparison: Comparison) -> dict[str, Any]:
+    difference = comparison.difference
     return {
-        "same": not difference.changes,
-        "a": side(0, difference.shown.old),
-        "b": side(1, difference.shown.new),
-        "changes": [_change_json(repeated, ranks) for repeated, ranks in difference.changes.values()],
-        "notes": difference.notes,
+        "same": comparison.same,
+        "a": _side_json(comparison.old, comparison.gpus[0].name),
+        "b": _side_json(comparison.new, comparison.gpus[1].name),
+        "settings": comparison.settings,
+        "findings": [{"kind": change.kind, **_finding_json(change.finding)} for change in comparison.findings],
+        "figures": {
+            name: {"before": figure.before, "after": figure.after, "change": figure.change}
+            for name, figure in comparison.figures.items()
+        },
+        "fusions": comparison.fusions,
+        "modules": comparison.parts,
+        "changes": [_change_json(*entry) for entry in difference.changes.values()] if difference else [],
+        "notes": [*comparison.speed_remarks, *comparison.notes, *(difference.notes if difference else ())],
     }
+
+
+def _side_json(side: Side, gpu: str) -> dict[str, Any]:
+    return {
+        "path": side.label,
+        "backend": side.request.backend,
+        "release": side.release or None,
+        "gpu": gpu,
+        "source": side.first.source if side.networks else None,
+        "world_size": side.first.world_size if side.networks else None,
+        "ranks": [{"rank": rank, **msgspec.to_builtins(totals(network))} for rank, network in side.networks.items()],
+    }
+
+
+def _finding_json(finding: Finding) -> dict[str, Any]:
+    return {name: getattr(finding, name) for name in ("code", "severity", "module", "message", "fix")}
 
 
 def _change_json(repeated: Repeated, ranks: list[int]) -> dict[str, Any]:
@@ -140,6 +149,7 @@ def _change_json(repeated: Repeated, ranks: list[int]) -> dict[str, Any]:
         "count": len(repeated.members),
         "ranks": ranks,
         "step": repeated.step,
+        "only_resizes": change.only_resizes,
         "details": [asdict(detail) for detail in repeated.details],
         "message": change_text(repeated),
     }

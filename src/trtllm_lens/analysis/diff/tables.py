@@ -6,13 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from trtllm_lens.analysis.diff.change import Change, Detail
+from trtllm_lens.analysis.diff.change import Detail, NetworkChange
 from trtllm_lens.graph.network import Network
 
 _OF_POSITIONS = re.compile(r"rotary|rope|mscale|alibi|original_max_position")
 
 
-def table_changes(old: Network, new: Network, others: Sequence[Change]) -> list[Change]:
+def table_changes(old: Network, new: Network, others: Sequence[NetworkChange]) -> list[NetworkChange]:
     """A value that the `others` already show, as a plugin's field, is not said again."""
     if not (old.model_config and new.model_config):
         return []
@@ -25,7 +25,7 @@ def table_changes(old: Network, new: Network, others: Sequence[Change]) -> list[
         for detail in _details(name, old.model_config[name], new.model_config[name], old.source == new.source)
         if (detail.before, detail.after) not in shown
     ]
-    return [Change("changed", "table", "", "RoPE", tuple(details))] if details else []
+    return [NetworkChange("changed", "table", "", "RoPE", tuple(details))] if details else []
 
 
 def _details(name: str, before: Any, after: Any, same_source: bool) -> Iterator[Detail]:

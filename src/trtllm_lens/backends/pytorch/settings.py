@@ -13,6 +13,7 @@ from trtllm_lens.backends.pytorch.options import flattened
 from trtllm_lens.spec.deployment import Change
 
 _ON = "on"
+_DEFAULTS = {"cuda_graph_config": {}, "disable_overlap_scheduler": False}
 _MODELLED = frozenset(
     (
         *("tensor_parallel_size", "pipeline_parallel_size", "moe_tensor_parallel_size", "moe_expert_parallel_size"),
@@ -29,7 +30,7 @@ def settings_of(serving: Serving) -> dict[str, Setting]:
         return {}
     server = serving.server_options or {}
     stated = flattened({**server, **serving.stated})
-    values = _with_groups(flattened(server) | serving.resolved_options)
+    values = _with_groups(_DEFAULTS | flattened(server) | serving.resolved_options)
     defaults = _with_groups(serving.changed(Change(dict.fromkeys(serving.stated))).resolved_options)
     settings = {"gpu": Setting(serving.gpu.name, serving.gpu.name, is_modelled=True)}
     asked = _with_groups(stated)
