@@ -127,6 +127,7 @@ class Memory(Struct, frozen=True):
     buffers: tuple[MemoryPart, ...] = ()  # What the run time allocates besides.
     logits_settings: tuple[str, ...] = ("max_batch_size",)
     pools: tuple[CachePool, ...] = ()  # In the order of their windows.
+    uncounted: tuple[str, ...] = ()  # What the deployment has, and could change these figures.
 
     @property
     def parts(self) -> tuple[MemoryPart, ...]:
@@ -205,6 +206,7 @@ class Fit(Struct, frozen=True):
     sequences: int | None = None
     sequence_length: int | None = None
     longest_held: int = 0  # The longest sequence that the cache holds, up to `sequence_length`.
+    uncounted: tuple[str, ...] = ()  # As `Memory.uncounted`, of all ranks.
 
     @property
     def serves(self) -> bool:

@@ -44,6 +44,7 @@ def measure_fit(ranks: Sequence[Memory], deployment: Deployment, gpu: Gpu) -> Fi
     needed = max(rank.needed_bytes for rank in ranks)
     rooms = [_pool_tokens(rank, deployment.cache, gpu) for rank in ranks if rank.pools]
     fit = Fit(gpu, needed <= gpu.memory_bytes, needed, min((room[-1][1] for room in rooms), default=None))
+    fit = replace(fit, uncounted=_uncounted(ranks))
     if not (rooms and limits.max_seq_len):
         return fit
     sequences, lengths = [], [limits.max_seq_len]
@@ -53,6 +54,10 @@ def measure_fit(ranks: Sequence[Memory], deployment: Deployment, gpu: Gpu) -> Fi
         if not sequences[-1]:
             lengths.append(tokens // max(limits.max_beam_width, 1))
     return replace(fit, sequences=min(sequences), sequence_length=limits.max_seq_len, longest_held=min(lengths))
+
+
+def _uncounted(ranks: Sequence[Memory]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(what for rank in ranks for what in rank.uncounted))
 
 
 def _pool_tokens(memory: Memory, cache: CacheSettings, gpu: Gpu) -> list[tuple[CachePool, int]]:
@@ -150,6 +155,13 @@ def _part_text(part: MemoryPart, settings: Mapping[str, object]) -> str:
 
 def fit_lines(verdict: Verdict) -> list[str]:
     """A verdict's fit in words, for the terminal and the page."""
+    first, *others = _fit_lines(verdict)
+    if uncounted := _uncounted(verdict.memory):
+        first += f" That leaves out {'; '.join(uncounted)}."
+    return [first, *others]
+
+
+def _fit_lines(verdict: Verdict) -> list[str]:
     fit = verdict.fit
     if fit is None:
         kernels = f"Needs SM {verdict.least_sm} or later. " if verdict.least_sm else ""

@@ -7,6 +7,7 @@ import re
 from msgspec import Struct
 
 from trtllm_lens.errors import InputError
+from trtllm_lens.spec.parallelism import NODE_SIZE
 
 
 class Gpu(Struct, frozen=True):
@@ -15,6 +16,12 @@ class Gpu(Struct, frozen=True):
     name: str
     memory_bytes: int
     sm: int
+    nvlink_domain: int = 1  # The most GPUs that NVLink joins.
+    node_size: int = NODE_SIZE  # The GPUs in the usual machine.
+
+    def nvlink_reach(self, gpus_per_node: int) -> int:
+        """How many neighbouring ranks NVLink joins. Only a rack's domain goes beyond one machine."""
+        return self.nvlink_domain if self.nvlink_domain > NODE_SIZE else min(self.nvlink_domain, gpus_per_node)
 
 
 # In MiB, as the driver reports it: a card with ECC has less than its name says. docs/memory.md has the sources.
@@ -63,7 +70,15 @@ _CATALOGUE = {
     "RTX-6000-Ada": (49140, 89),
     "RTX-PRO-6000": (97887, 120),
 }
-GPUS = {name: Gpu(name, mebibytes << 20, sm) for name, (mebibytes, sm) in _CATALOGUE.items()}
+# The NVLink domain, and where it is not 8, the size of a machine. An NVL72 rack has 18 machines of 4.
+_SYSTEMS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("V100-16GB", "V100-32GB", "A100-40GB", "A100-80GB", "A800-80GB"), (8,)),
+    **dict.fromkeys(("H100", "H800", "H20", "H200", "B200", "B300"), (8,)),
+    **dict.fromkeys(("H100-NVL", "GH200-144GB"), (2,)),
+    "H200-NVL": (4,),
+    **dict.fromkeys(("GB200", "GB300"), (72, 4)),
+}
+GPUS = {name: Gpu(name, mebibytes << 20, sm, *_SYSTEMS.get(name, ())) for name, (mebibytes, sm) in _CATALOGUE.items()}
 USUAL_GPUS = (
     *("T4", "A10G", "L4", "RTX-4090", "RTX-5090", "A100-40GB", "L40S", "A100-80GB"),
     *("H100", "RTX-PRO-6000", "H200", "B200"),

@@ -45,7 +45,11 @@ class Parallelism(Struct, frozen=True):
     @property
     def expert_split(self) -> tuple[int, int]:
         """Over how many ranks each expert is split, and among how many the experts are shared out (mapping.py)."""
-        ranks = self.tp_size // max(self.moe_cluster_size, 1)
+        return self.split_over(self.tp_size)
+
+    def split_over(self, expert_ranks: int) -> tuple[int, int]:
+        """As `expert_split`, where the experts have so many ranks."""
+        ranks = expert_ranks // max(self.moe_cluster_size, 1)
         if self.moe_tp_size > 0:
             return self.moe_tp_size, self.moe_ep_size if self.moe_ep_size > 0 else ranks // self.moe_tp_size
         shared_out = max(self.moe_ep_size, 1)

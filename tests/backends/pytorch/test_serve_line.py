@@ -22,10 +22,10 @@ def read(tmp_path):
 
 def test_the_defaults_are_those_of_trtllm_serve():
     options = read_options(read_line({}).options, "")
-    limits = options.limits(4096)
+    limits = options.limits(4096, 0)
     assert (limits.max_batch_size, limits.max_num_tokens, options.cache.fraction) == (2048, 8192, 0.9)
     assert options.kv_cache_config.enable_block_reuse and not options.enable_chunked_prefill
-    assert options.parallelism.expert_split == (1, 1)
+    assert options.parallelism(8).expert_split == (1, 1)
 
 
 def test_the_file_wins_over_a_flag_and_says_so(read):

@@ -13,10 +13,7 @@ _FIRST_WITH_FP8 = 89
 
 
 class Speed(NamedTuple):
-    """Dense tensor TFLOPS at 16, 8 and 4 bits, where 0 is none, and GB/s. A link's is in one direction.
-
-    NVLink joins up to `domain` GPUs.
-    """
+    """Dense tensor TFLOPS at 16, 8 and 4 bits, where 0 is none, and GB/s. A link's is in one direction."""
 
     tflops16: float
     tflops8: float
@@ -24,40 +21,39 @@ class Speed(NamedTuple):
     memory: float
     pcie: float
     nvlink: float = 0
-    domain: int = 1
 
 
 _SPEEDS = {
     # The products' data sheets, with figures "with sparsity" halved.
     "T4": Speed(65, 130, 0, 320, _PCIE3),
-    **dict.fromkeys(("V100-16GB", "V100-32GB"), Speed(125, 0, 0, 900, _PCIE3, 150, 8)),
+    **dict.fromkeys(("V100-16GB", "V100-32GB"), Speed(125, 0, 0, 900, _PCIE3, 150)),
     "A10": Speed(125, 250, 0, 600, _PCIE4),
     "A10G": Speed(70, 140, 0, 600, _PCIE4),
     "A30": Speed(165, 330, 0, 933, _PCIE4),
     "A40": Speed(150, 299, 0, 696, _PCIE4),
-    "A100-40GB": Speed(312, 624, 0, 1555, _PCIE4, 300, 8),
-    "A100-80GB": Speed(312, 624, 0, 2039, _PCIE4, 300, 8),
-    "A800-80GB": Speed(312, 624, 0, 2039, _PCIE4, 200, 8),
+    "A100-40GB": Speed(312, 624, 0, 1555, _PCIE4, 300),
+    "A100-80GB": Speed(312, 624, 0, 2039, _PCIE4, 300),
+    "A800-80GB": Speed(312, 624, 0, 2039, _PCIE4, 200),
     "L4": Speed(121, 242, 0, 300, _PCIE4),
     "L20": Speed(119.5, 239, 0, 864, _PCIE4),
     "L40": Speed(181, 362, 0, 864, _PCIE4),
     "L40S": Speed(362, 733, 0, 864, _PCIE4),
-    "H100": Speed(989, 1979, 0, 3350, _PCIE5, 450, 8),
-    "H100-NVL": Speed(835, 1671, 0, 3900, _PCIE5, 300, 2),
-    "H800": Speed(989, 1979, 0, 3350, _PCIE5, 200, 8),
-    "H20": Speed(148, 296, 0, 4000, _PCIE5, 450, 8),
-    "H200": Speed(989, 1979, 0, 4800, _PCIE5, 450, 8),
-    "H200-NVL": Speed(835, 1671, 0, 4800, _PCIE5, 450, 4),
+    "H100": Speed(989, 1979, 0, 3350, _PCIE5, 450),
+    "H100-NVL": Speed(835, 1671, 0, 3900, _PCIE5, 300),
+    "H800": Speed(989, 1979, 0, 3350, _PCIE5, 200),
+    "H20": Speed(148, 296, 0, 4000, _PCIE5, 450),
+    "H200": Speed(989, 1979, 0, 4800, _PCIE5, 450),
+    "H200-NVL": Speed(835, 1671, 0, 4800, _PCIE5, 450),
     "GH200": Speed(989, 1979, 0, 4000, _NETWORK),
-    "GH200-144GB": Speed(989, 1979, 0, 4900, _NETWORK, 450, 2),
+    "GH200-144GB": Speed(989, 1979, 0, 4900, _NETWORK, 450),
     "RTX-A6000": Speed(155, 310, 0, 768, _PCIE4),
     "RTX-5880-Ada": Speed(277, 554, 0, 960, _PCIE4),
     "RTX-6000-Ada": Speed(364, 728, 0, 960, _PCIE4),
     # The systems' data sheets (HGX, NVL72, DGX Spark), over their number of GPUs.
-    "B200": Speed(2250, 4500, 9000, 8000, _PCIE5, 900, 8),
-    "B300": Speed(2250, 4500, 13500, 8000, _PCIE5, 900, 8),
-    "GB200": Speed(2500, 5000, 10000, 8000, _PCIE5, 900, 72),
-    "GB300": Speed(2500, 5000, 15000, 8000, _PCIE5, 900, 72),
+    "B200": Speed(2250, 4500, 9000, 8000, _PCIE5, 900),
+    "B300": Speed(2250, 4500, 13500, 8000, _PCIE5, 900),
+    "GB200": Speed(2500, 5000, 10000, 8000, _PCIE5, 900),
+    "GB300": Speed(2500, 5000, 15000, 8000, _PCIE5, 900),
     "GB10": Speed(125, 250, 500, 273, 25),  # Only FP4 is published. Two are joined at 200 Gb/s.
     # The architectures' white papers, with sums in FP32. The RTX 5050 and 5060 are scaled by their "AI TOPS".
     "RTX-2080-Ti": Speed(54, 215, 0, 616, _PCIE3),
@@ -106,9 +102,9 @@ def link_between(gpu: Gpu, ranks: tuple[int, ...], gpus_per_node: int) -> tuple[
     The ranks of a node share the work of crossing the network, each through its own adapter.
     """
     speed = speed_of(gpu)
-    reach = speed.domain if speed.domain > 8 else min(speed.domain, gpus_per_node)
+    reach = gpu.nvlink_reach(gpus_per_node)
     if len({rank // reach for rank in ranks}) == 1 and speed.nvlink:
         return speed.nvlink, True
     nodes = len({rank // gpus_per_node for rank in ranks})
-    inside = speed.nvlink if speed.domain >= min(gpus_per_node, 8) and speed.nvlink else speed.pcie
+    inside = speed.nvlink if gpu.nvlink_domain >= min(gpus_per_node, 8) and speed.nvlink else speed.pcie
     return (inside if nodes == 1 else min(inside, _NETWORK * len(ranks) / nodes)), False

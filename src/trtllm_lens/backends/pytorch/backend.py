@@ -17,6 +17,7 @@ from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, M
 from trtllm_lens.backends.pytorch.frontends import recording_frontend
 from trtllm_lens.backends.pytorch.fusions import RULES
 from trtllm_lens.backends.pytorch.memory import check_state_alone, measure_recorded
+from trtllm_lens.backends.pytorch.omissions import find_omissions
 from trtllm_lens.backends.pytorch.options import lookup
 from trtllm_lens.backends.pytorch.releases import is_same, named_release
 from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
@@ -211,12 +212,7 @@ def _not_checked(facts: Facts, deployment: Serving) -> Iterator[str]:
         yield f"The kernels and the shards of {', '.join(algos)}, for which there are no rules."
     if quantization.algo == "MIXED_PRECISION":
         yield "Kernels and shards of all but the first algorithm of each kind of module: the checkpoint mixes several."
-    if deployment.stated.get("lora_config") or deployment.stated.get("enable_lora"):
-        yield "The cache of LoRA adapters."
-    if deployment.options.speculation not in ("", "MTP", "NGram"):
-        yield "The weights and the KV cache of a separate draft model."
-    if deployment.parallelism.cp_size > 1:
-        yield "The limits of context parallelism."
+    yield from map(str, find_omissions(network, deployment))
 
 
 BACKEND = PytorchBackend()

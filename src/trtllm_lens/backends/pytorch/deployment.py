@@ -12,6 +12,7 @@ import msgspec
 
 from trtllm_lens.backends.pytorch.options import Options, dotted_keys, flattened, read_options, with_options
 from trtllm_lens.backends.pytorch.releases import NEWEST, OF_OLD_FILES, ServeRelease, named_release, release_at
+from trtllm_lens.backends.pytorch.speculation import Speculation
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.network import Network
 from trtllm_lens.spec.deployment import KV_FRACTION, Change, Deployment
@@ -53,6 +54,7 @@ class Serving(Deployment):
 
     gpu: Gpu
     options: Options
+    speculation: Speculation
     stated: Mapping[str, Any]
     in_file: tuple[str, ...] = ()
     release: ServeRelease = NEWEST
@@ -79,7 +81,7 @@ class Serving(Deployment):
             gpu=gpu,
             in_file=tuple(in_file),
             release=release,
-            **_resolved(stated, options, model),
+            **_resolved(stated, options, model, config, release, gpu),
         )
 
     @classmethod
@@ -101,8 +103,13 @@ class Serving(Deployment):
     def changed(self, change: Change) -> Serving:
         stated = with_options(self.stated, as_option_keys(change))
         release = named_release(change["release"]) if "release" in change else self.release
-        resolved = _resolved(stated, read_options(stated, "options"), self.model)
+        options = read_options(stated, "options")
+        config = {**self.model_config, **(options.model_kwargs or {})}
+        resolved = _resolved(stated, options, self.model, config, release, self.gpu)
         return dataclasses.replace(self, release=release, **resolved)
+
+    def on(self, gpu: Gpu) -> Serving:
+        return dataclasses.replace(self, gpu=gpu, parallelism=self.options.parallelism(gpu.node_size))
 
     @property
     def resolved_options(self) -> dict[str, Any]:
@@ -173,13 +180,22 @@ def as_option_keys(change: Change) -> dict[str, Any]:
     return {_OPTION_OF_SETTING.get(name, name): value for name, value in change.items() if name != "release"}
 
 
-def _resolved(stated: Mapping[str, Any], options: Options, model: ModelSpec) -> dict[str, Any]:
+def _resolved(
+    stated: Mapping[str, Any],
+    options: Options,
+    model: ModelSpec,
+    config: Mapping[str, Any],
+    release: ServeRelease,
+    gpu: Gpu,
+) -> dict[str, Any]:
     """The fields of a deployment that follow from its options."""
+    speculation = Speculation.read(options, config, release)
     return {
         "stated": stated,
         "given": frozenset([*stated, *dotted_keys(stated)]),
         "options": options,
-        "parallelism": options.parallelism,
-        "limits": options.limits(model.longest),
+        "parallelism": options.parallelism(gpu.node_size),
+        "speculation": speculation,
+        "limits": options.limits(model.longest, speculation.tokens),
         "cache": options.cache,
     }

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trtllm_lens.backends.pytorch.deployment import MIXER, Serving
+from trtllm_lens.backends.pytorch.expert_exchange import all_to_all_bytes
+from trtllm_lens.backends.pytorch.omissions import find_omissions
 from trtllm_lens.dtypes import DTYPE_BITS, byte_size
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Network, Tensor
@@ -43,6 +45,7 @@ def measure_recorded(facts: Facts, deployment: Serving) -> Memory:
         pools=pools,
         state_bytes=state * state_slots(deployment),
         buffers=tuple(_buffers(deployment, len(pools))),
+        uncounted=tuple(x.what for x in find_omissions(network, deployment) if x.changes_memory),
     )
 
 
@@ -54,6 +57,7 @@ def _buffers(deployment: Serving, pools: int) -> Iterator[MemoryPart]:
     yield MemoryPart("block tables", tables, ("max_batch_size", "max_seq_len"))
     if parallelism.tp_size > 1 and not parallelism.enable_attention_dp:
         yield MemoryPart("all-reduce buffers", _ALL_REDUCE_BYTES * parallelism.tp_size, ("tp_size",))
+    yield MemoryPart("all-to-all buffers", all_to_all_bytes(deployment), ("max_num_tokens",))
     if parallelism.world_size > 1:
         yield NCCL
     yield _OUTSIDE_TORCH

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from trtllm_lens.spec.deployment import DEFAULT_KV_FRACTION, CacheSettings, Limits
-from trtllm_lens.spec.parallelism import NODE_SIZE, Parallelism
+from trtllm_lens.spec.parallelism import Parallelism
 from trtllm_lens.spec.validation import Count, Fraction, RankCount, Size, convert
 
 DEFAULT_MAX_BATCH_SIZE = 2048
@@ -33,16 +33,29 @@ class KvCacheOptions(Struct, frozen=True):
     mamba_ssm_cache_dtype: Literal["auto", "float16", "bfloat16", "float32"] = "auto"
 
 
+class LoadBalancerOptions(Struct, frozen=True):
+    num_slots: Count | None = None
+    initial_global_assignments: dict[str, tuple[Size, ...]] | None = None
+
+
 class MoeOptions(Struct, frozen=True):
     backend: Literal["AUTO", "CUTLASS", "CUTEDSL", "WIDEEP", "TRTLLM", "DEEPGEMM", "VANILLA", "TRITON"] = "AUTO"
     max_num_tokens: Count | None = None
-    load_balancer: Any = None
+    load_balancer: LoadBalancerOptions | str | None = None  # Text names a file.
 
 
 class SpeculativeOptions(Struct, frozen=True):
     decoding_type: Annotated[str, Meta(min_length=1, description="MTP, Eagle3, NGram or DraftTarget")]
     num_nextn_predict_layers: Count | None = None
     max_draft_len: Size | None = None
+    max_total_draft_tokens: Size | None = None
+    speculative_model: str | None = None
+    speculative_model_dir: str | None = None
+    use_mtp_vanilla: bool = False
+    eagle_choices: tuple[tuple[int, ...], ...] | str | None = None
+    use_dynamic_tree: bool | None = None
+    dynamic_tree_max_topK: Count | None = None
+    eagle3_layers_to_capture: tuple[int, ...] | None = None
 
 
 class Options(Struct, frozen=True):
@@ -75,8 +88,8 @@ class Options(Struct, frozen=True):
     def speculation(self) -> str:
         return self.speculative_config.decoding_type if self.speculative_config else ""
 
-    @property
-    def parallelism(self) -> Parallelism:
+    def parallelism(self, node_size: int) -> Parallelism:
+        """`node_size` is that of the machine, which the server counts for itself where it is not told."""
         return Parallelism(
             tp_size=self.tensor_parallel_size,
             pp_size=self.pipeline_parallel_size,
@@ -84,7 +97,7 @@ class Options(Struct, frozen=True):
             moe_tp_size=self.moe_tensor_parallel_size or 0,
             moe_ep_size=self.moe_expert_parallel_size or 0,
             moe_cluster_size=self.moe_cluster_parallel_size or 1,
-            gpus_per_node=self.gpus_per_node or NODE_SIZE,
+            gpus_per_node=self.gpus_per_node or node_size,
             pp_partition=self.pp_partition or (),
             enable_attention_dp=self.enable_attention_dp,
         )
@@ -99,16 +112,15 @@ class Options(Struct, frozen=True):
             max_bytes=cache.max_gpu_total_bytes,
         )
 
-    def limits(self, longest: int) -> Limits:
+    def limits(self, longest: int, draft_tokens: int) -> Limits:
         """model_engine.py lowers a max_seq_len that is over the model's `longest`, and the tokens to a full batch's."""
         batch, length = self.max_batch_size or DEFAULT_MAX_BATCH_SIZE, min(self.max_seq_len or longest, longest)
-        draft = self.speculative_config
         return Limits(
             max_batch_size=batch,
             max_num_tokens=min(self.max_num_tokens or DEFAULT_MAX_NUM_TOKENS, length * batch),
             max_seq_len=length,
             max_beam_width=self.max_beam_width or 1,
-            max_draft_len=(draft.num_nextn_predict_layers or draft.max_draft_len or 0) if draft else 0,
+            max_draft_len=draft_tokens,
         )
 
 

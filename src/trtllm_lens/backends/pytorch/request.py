@@ -15,6 +15,7 @@ from trtllm_lens.backends.pytorch.deployment import ASSUMED_GPUS, Serving
 from trtllm_lens.backends.pytorch.frontends import recording_frontend, why_the_definition
 from trtllm_lens.backends.pytorch.keys import TENSORRT_KEYS
 from trtllm_lens.backends.pytorch.line import ServeLine, read_line
+from trtllm_lens.backends.pytorch.named_files import with_draft_config, with_load_balancer
 from trtllm_lens.backends.pytorch.options import lookup, with_options
 from trtllm_lens.backends.pytorch.releases import chosen_release
 from trtllm_lens.backends.pytorch.rules import error_codes
@@ -102,6 +103,7 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
     if keys := sorted(options.keys() & TENSORRT_KEYS):
         problem = f"{line.file or 'config'}: {keys[0]} is an option of the TensorRT back end."
         raise InputError(f"{problem} Remove it, or add --backend tensorrt.")
+    config, options = with_draft_config(config, options, notes), with_load_balancer(options, notes)
     deployment = Serving.read(config, options, gpu or ASSUMED_GPUS[0], line.in_file, origin, release)
     deployment = replace(deployment, server_options=line.server_options)
     if gpu is None:

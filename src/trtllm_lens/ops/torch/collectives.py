@@ -78,7 +78,14 @@ class GemmExchangeFields(ExchangeFields):
 
 
 class AllToAllFields(Fields):
+    """A token goes to the ranks of its `top_k` experts. That is 0 where the call does not tell."""
+
     ep_size = count(also="cp_size")
+    top_k = count(implied=0)
+
+    def peers(self, rank: int) -> tuple[int, ...]:
+        """Upstream's calls take a workspace, and name no ranks."""
+        return tuple(self.values.get("group") or ())
 
     @property
     def summary(self) -> str:

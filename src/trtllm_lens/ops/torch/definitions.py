@@ -28,6 +28,11 @@ ALL_REDUCE = "trtllm.allreduce"
 ALL_GATHER = "trtllm.allgather"
 ALL_GATHER_LIST = "trtllm.allgather_list"
 REDUCE_SCATTER = "trtllm.reducescatter"
+DISPATCH = "trtllm.moe_a2a_dispatch"
+COMBINE = "trtllm.moe_a2a_combine"
+ACCEPT_TOKENS = "transformers.accept_tokens"
+RMS_NORM = "aten.rms_norm"
+CONCATENATE = "aten.cat"
 SEND = "trtllm.pp_send_tensors"
 RECEIVE = "trtllm.pp_recv_tensors"
 PLAIN_SUM = {"op": 0, "strategy": 3}  # AllReduceFusionOp.NONE and AllReduceStrategy.AUTO
@@ -103,10 +108,14 @@ class QuantizedLinearFields(StoredWeightFields):
 
 
 class DefinedExpertsFields(StoredWeightFields):
-    """`intermediate_size` is the width of this rank's share of one expert."""
+    """`intermediate_size` is the width of this rank's share of one expert.
+
+    A load balancer gives the ranks `num_slots` experts in all, some of them copies. Without one that is 0.
+    """
 
     num_experts = count()
     local_experts = count()
+    num_slots = count(implied=0)
     top_k = count()
     hidden_size = count()
     intermediate_size = count()
@@ -126,6 +135,8 @@ class DefinedExpertsFields(StoredWeightFields):
     def summary(self) -> str:
         held, total = self.given("local_experts"), self.given("num_experts")
         experts = f"{total} experts" if held == total else f"{held} of {total} experts"
+        if self.given("num_slots"):
+            experts = f"{held} of {self.num_slots} slots for {total} experts"
         return f"{experts}, {self.given('intermediate_size')} wide, top {self.given('top_k')}" if total else ""
 
 
@@ -228,6 +239,7 @@ OPERATORS = tuple(
         (ATTENTION, OpKind.ATTENTION, "attention", DefinedAttentionFields, False),
         (TOKEN_SELECTION, OpKind.ATTENTION, "score + choose tokens", TokenSelectionFields, False),
         (EXPERTS, OpKind.EXPERTS, "experts", DefinedExpertsFields, True),
+        (ACCEPT_TOKENS, OpKind.REDUCTION, "sample + verify", Fields, False),
         (CAUSAL_CONV, OpKind.CONVOLUTION, "causal convolution", ShortConvolutionFields, False),
         (STATE_SPACE_SCAN, OpKind.RECURRENCE, "state-space scan", RecurrentStateFields, False),
         (GATED_DELTA_RULE, OpKind.RECURRENCE, "gated delta rule", RecurrentStateFields, False),

@@ -106,7 +106,7 @@ def test_a_norm_across_all_heads_runs_whole_on_what_the_ranks_gather():
 
 
 def test_attention_dp_keeps_attention_whole_and_gathers_tokens_for_the_experts():
-    network = defined(LATENT, tp_size=4, ep_size=4, config={"enable_attention_dp": True})
+    network = defined(LATENT, gpu="L40S", tp_size=4, ep_size=4, config={"enable_attention_dp": True})
     assert [len(of_type(network, name)) for name in ("allreduce", "allgather_list", "reducescatter")] == [0, 3, 3]
     assert shapes(network)["self_attn.o_proj.weight"] == shapes(defined(LATENT))["self_attn.o_proj.weight"]
     assert network.tensors[of_type(network, ".experts")[0].inputs[0]].extents[0].factor == 4

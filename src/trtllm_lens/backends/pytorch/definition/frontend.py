@@ -14,16 +14,18 @@ from trtllm_lens.backends.base import Built, Prepared
 from trtllm_lens.backends.choice import PYTORCH
 from trtllm_lens.backends.pytorch.definition.caches import find_caches
 from trtllm_lens.backends.pytorch.definition.definition import STEP_TOKENS
-from trtllm_lens.backends.pytorch.definition.draft import DraftNetwork
+from trtllm_lens.backends.pytorch.definition.editing import EditedNetwork
 from trtllm_lens.backends.pytorch.definition.library import DEFINITIONS
 from trtllm_lens.backends.pytorch.definition.model import DefinedModel
 from trtllm_lens.backends.pytorch.definition.quantizing import add_latent_copies, quantize
 from trtllm_lens.backends.pytorch.definition.sharding import Sharding
-from trtllm_lens.backends.pytorch.definition.stages import stage_network, stage_of_blocks, with_peers
+from trtllm_lens.backends.pytorch.definition.stages import for_rank, stage_network, stage_of_blocks
 from trtllm_lens.backends.pytorch.flags import DEPLOYMENT_FLAGS
-from trtllm_lens.backends.pytorch.options import lookup
+from trtllm_lens.backends.pytorch.omissions import UNDRAWN_DRAFT
 from trtllm_lens.backends.pytorch.request import ServeRequest
+from trtllm_lens.backends.pytorch.rules.load_balancer import check_load_balancer
 from trtllm_lens.backends.pytorch.rules.sharding import check_layout
+from trtllm_lens.backends.pytorch.speculation import DRAFT_CONFIG
 from trtllm_lens.errors import BuildError, InputError, Unsupported
 from trtllm_lens.graph.network import DEFINITION, Network, Profile
 from trtllm_lens.ops.torch import definitions
@@ -35,6 +37,7 @@ _ADDED = "derived_fields"  # In a network's config, the fields that its config.j
 # What is not the architecture's, what would run a repository's code, and what would fetch a kernel.
 _UNREAD = (
     MODELOPT_KEY,
+    DRAFT_CONFIG,
     "quant_cfg",
     "dtypes",
     "quantization_config",
@@ -47,11 +50,8 @@ _CACHE_TYPES = {"FP8": "fp8", "NVFP4": "fp4", "INT8": "int8"}
 _READ = (
     *(flag.option.partition(".")[0] for flag in DEPLOYMENT_FLAGS),
     *("moe_tensor_parallel_size", "pp_partition", "enable_attention_dp", "attn_backend", "moe_config", "model_kwargs"),
-)
-# Options that change the networks in a way that no definition shows.
-_NOT_FOLLOWED = (
-    *("speculative_config", "lora_config", "enable_lora", "sparse_attention_config", "enable_lm_head_tp_in_adp"),
-    *("moe_config.load_balancer", "context_parallel_size", "moe_cluster_parallel_size"),
+    # These are drawn, or else named by omissions.py.
+    *("speculative_config", "enable_lm_head_tp_in_adp", "sparse_attention_config", "lora_config", "enable_lora"),
 )
 
 
@@ -73,12 +73,6 @@ class DefinitionBuild(Prepared):
         added = config.pop(_ADDED, None)
         config = {name: value for name, value in config.items() if not (isinstance(added, list) and name in added)}
         _check_config(config, self._origin)
-        for key in _NOT_FOLLOWED:
-            if (value := lookup(options, key)) and (value is True or value not in (1, -1)):
-                raise Unsupported(
-                    f"A model's transformers definition does not show what {key} does. Remove it, or run "
-                    "TensorRT-LLM's own code with --trtllm-source DIR."
-                )
         self._deployment = deployment = dataclasses.replace(request.deployment, model_config=config)
         if method := deployment.quantization.unknown_method:
             raise Unsupported(
@@ -94,7 +88,9 @@ class DefinitionBuild(Prepared):
         deployment, parallelism = self._deployment, self._deployment.parallelism
         config = {**deployment.model_config, **(deployment.options.model_kwargs or {})}
         model = DEFINITIONS.model(_architecture(config), self._origin, self._verbose)
-        if fault := next(check_layout(deployment), None):
+        if fault := next(
+            (x for x in (*check_layout(deployment), *check_load_balancer(deployment)) if x.is_fault), None
+        ):
             raise BuildError(fault.message, fault.fix, code=fault.code)
         if (
             parallelism.pp_size > len(stages := stage_of_blocks(model.blocks, parallelism))
@@ -104,22 +100,19 @@ class DefinitionBuild(Prepared):
             raise BuildError(problem, "Use a lower --pp_size.", code="too-many-stages")
         built: dict[int, Network] = {}
         for rank in ranks:
-            if (stage := rank // parallelism.tp_size) not in built:
+            if (stage := rank // parallelism.stage_size) not in built:
                 built = {stage: self._stage(model, stages, stage)}
-            network = with_peers(built[stage], rank, parallelism.tp_size) if parallelism.pp_size > 1 else built[stage]
-            yield Built(replace(network, rank=rank), (*self._notes, *_left_out(model)))
+            yield Built(for_rank(built[stage], rank, parallelism), (*self._notes, *_left_out(model)))
 
     def _stage(self, model: DefinedModel, stages: list[int], stage: int) -> Network:
         deployment, parallelism, dtype = self._deployment, self._deployment.parallelism, model.facts.dtype
-        draft = DraftNetwork(model.flow)
-        Sharding(
-            model, deployment, draft, [stage * parallelism.tp_size + x for x in range(parallelism.tp_size)]
-        ).apply()
-        quantize(model, deployment, draft)
-        add_latent_copies(model, draft)
+        edited = EditedNetwork(model.flow)
+        Sharding(model, deployment, edited, stage).apply()
+        quantize(model, deployment, edited)
+        add_latent_copies(model, edited)
         for index in model.layers_of(definitions.ATTENTION):
-            draft.set(index, cache_dtype=_CACHE_TYPES.get(deployment.kv_cache_algo, dtype))
-        network = draft.finished()
+            edited.set(index, cache_dtype=_CACHE_TYPES.get(deployment.kv_cache_algo, dtype))
+        network = edited.finished()
         if parallelism.pp_size > 1:
             network = stage_network(network, stages, stage)
         state_dtype = deployment.options.kv_cache_config.mamba_ssm_cache_dtype
@@ -177,6 +170,7 @@ class DefinitionBuild(Prepared):
             "options": dict(deployment.stated),
             "server_options": deployment.server_options,
             "in_file": list(deployment.in_file),
+            UNDRAWN_DRAFT: "a definition does not show it" if deployment.speculation.has_model else None,
             "left_out": list(model.facts.left_out),
             "kept_whole": model.kept_whole if deployment.parallelism.attention_ranks > 1 else [],
         }

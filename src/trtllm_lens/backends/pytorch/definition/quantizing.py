@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from trtllm_lens.backends.pytorch.definition.definition import argument
-from trtllm_lens.backends.pytorch.definition.draft import DraftNetwork
+from trtllm_lens.backends.pytorch.definition.editing import EditedNetwork
 from trtllm_lens.backends.pytorch.definition.model import DefinedModel
 from trtllm_lens.backends.pytorch.definition.sharding import resize_experts
 from trtllm_lens.backends.pytorch.deployment import Serving
@@ -18,7 +18,7 @@ from trtllm_lens.ops.torch.definitions import WEIGHT_FORMATS
 from trtllm_lens.spec.quantization import MXFP4, Scheme
 
 
-def quantize(model: DefinedModel, deployment: Serving, draft: DraftNetwork) -> None:
+def quantize(model: DefinedModel, deployment: Serving, edited: EditedNetwork) -> None:
     """Routers, gates of one column and tied tables are never quantized."""
     if not deployment.quantization.stated.algo:
         return
@@ -36,7 +36,7 @@ def quantize(model: DefinedModel, deployment: Serving, draft: DraftNetwork) -> N
 
     for index in model.layers_of(definitions.EXPERTS):
         if (scheme := scheme_of(flow.layers[index].module, True)).algo:
-            _quantize_experts(draft, index, scheme, facts.dtype, deployment.expert_backend)
+            _quantize_experts(edited, index, scheme, facts.dtype, deployment.expert_backend)
     weights = {f"{path}.weight" for path in facts.matrices}
     for layer in flow.layers:
         if layer.parameter not in weights or model.parts.get(outermost_part(model.parts, layer.module)) == Part.ROUTER:
@@ -44,54 +44,54 @@ def quantize(model: DefinedModel, deployment: Serving, draft: DraftNetwork) -> N
         weight = layer.outputs[0]
         if min(flow.shape(weight)) > 1 and (scheme := scheme_of(layer.module)).algo:
             for index in flow.readers.get(weight, ())[:1]:
-                _quantize_matrix(draft, index, weight, scheme, facts.dtype)
+                _quantize_matrix(edited, index, weight, scheme, facts.dtype)
 
 
-def _quantize_matrix(draft: DraftNetwork, index: int, weight: int, scheme: Scheme, dtype: str) -> None:
+def _quantize_matrix(edited: EditedNetwork, index: int, weight: int, scheme: Scheme, dtype: str) -> None:
     """A product that the definition spells out itself is given the weight in its own type again."""
-    plain = draft.tensors[weight]
-    scales = _store(draft, index, weight, scheme, dtype, "weight")
-    layer = draft.layers[index]
+    plain = edited.tensors[weight]
+    scales = _store(edited, index, weight, scheme, dtype, "weight")
+    layer = edited.layers[index]
     if layer.type == definitions.LINEAR:
         name = layer.name.replace(layer.type, definitions.QUANTIZED_LINEAR)
-        draft.layers[index] = replace(layer, type=definitions.QUANTIZED_LINEAR, name=name)
-        _give(draft, index, scales, scheme)
+        edited.layers[index] = replace(layer, type=definitions.QUANTIZED_LINEAR, name=name)
+        _give(edited, index, scales, scheme)
     else:
         place = [layer.inputs.index(weight)]
-        draft.precede(index, definitions.DEQUANTIZE, layer.module, place, [plain], scales, quant_algo=scheme.algo)
+        edited.precede(index, definitions.DEQUANTIZE, layer.module, place, [plain], scales, quant_algo=scheme.algo)
 
 
-def _quantize_experts(draft: DraftNetwork, index: int, scheme: Scheme, dtype: str, backend: str) -> None:
-    layer = draft.layers[index]
+def _quantize_experts(edited: EditedNetwork, index: int, scheme: Scheme, dtype: str, backend: str) -> None:
+    layer = edited.layers[index]
     if MXFP4 in scheme.algo and backend in MXFP4_PADDING:
         sizes = zip(
             map(layer.attrs.__getitem__, ("hidden_size", "intermediate_size", "hidden_size")),
             MXFP4_PADDING[backend],
             strict=True,
         )
-        resize_experts(draft, index, *(-(-size // multiple) * multiple for size, multiple in sizes))
+        resize_experts(edited, index, *(-(-size // multiple) * multiple for size, multiple in sizes))
     for name in ("up_weight", "down_weight"):
         weight = argument(layer, name)
         assert weight is not None
-        _give(draft, index, _store(draft, index, weight, scheme, dtype, name, layer.attrs["transposed"]), scheme)
+        _give(edited, index, _store(edited, index, weight, scheme, dtype, name, layer.attrs["transposed"]), scheme)
 
 
-def _give(draft: DraftNetwork, index: int, scales: dict[str, int], scheme: Scheme) -> None:
-    layer = draft.layers[index]
-    draft.layers[index] = replace(
+def _give(edited: EditedNetwork, index: int, scales: dict[str, int], scheme: Scheme) -> None:
+    layer = edited.layers[index]
+    edited.layers[index] = replace(
         layer, inputs=(*layer.inputs, *scales.values()), arguments=(*layer.arguments, *scales)
     )
-    draft.set(index, quant_algo=scheme.algo)
+    edited.set(index, quant_algo=scheme.algo)
 
 
 def _store(
-    draft: DraftNetwork, index: int, weight: int, scheme: Scheme, dtype: str, name: str, transposed: bool = False
+    edited: EditedNetwork, index: int, weight: int, scheme: Scheme, dtype: str, name: str, transposed: bool = False
 ) -> dict[str, int]:
     """Change the weight's type, and make its scales. They are returned by the names of their arguments."""
-    form, source = WEIGHT_FORMATS[scheme.algo], draft.flow.producer(weight)
+    form, source = WEIGHT_FORMATS[scheme.algo], edited.flow.producer(weight)
     assert source and source.parameter
-    draft.tensors[weight] = replace(draft.tensors[weight], dtype=form.dtype)
-    *stack, rows, columns = draft.shape(weight)
+    edited.tensors[weight] = replace(edited.tensors[weight], dtype=form.dtype)
+    *stack, rows, columns = edited.shape(weight)
     rows, columns = (columns, rows) if transposed else (rows, columns)
     scales: dict[str, tuple[str, tuple[int, ...]]] = {x: ("float32", tuple(stack)) for x in form.scalars}
     if form.rows:
@@ -102,19 +102,19 @@ def _store(
         }
     stem, prefix = source.parameter.removesuffix("weight"), name.removesuffix("weight")
     stem += "" if stem.endswith(".") else "_"
-    return {prefix + own: draft.parameter(index, stem + own, *scale) for own, scale in scales.items()}
+    return {prefix + own: edited.parameter(index, stem + own, *scale) for own, scale in scales.items()}
 
 
-def add_latent_copies(model: DefinedModel, draft: DraftNetwork) -> None:
+def add_latent_copies(model: DefinedModel, edited: EditedNetwork) -> None:
     """For generation, TensorRT-LLM keeps the weight that expands a latent a second time, arranged by head."""
     for index in model.layers_of(definitions.ATTENTION):
-        layer = draft.layers[index]
+        layer = edited.layers[index]
         if rank := layer.attrs.get("kv_lora_rank"):
             heads, key_size = layer.attrs["num_heads"], layer.attrs["head_size"] - layer.attrs["qk_rope_head_dim"]
             sizes = key_size, layer.attrs["v_head_size"]
-            earlier = (x for x in reversed(draft.layers[max(index - 400, 0) : index]) if "weight" in x.arguments)
-            weights = (draft.tensors[argument(x, "weight") or 0] for x in earlier)
+            earlier = (x for x in reversed(edited.layers[max(index - 400, 0) : index]) if "weight" in x.arguments)
+            weights = (edited.tensors[argument(x, "weight") or 0] for x in earlier)
             stored = next((x.dtype for x in weights if x.shape == (heads * sum(sizes), rank)), "")
             for name, size in zip(LATENT_COPIES, sizes, strict=True):
                 dtype = stored if stored == "fp8" else model.facts.dtype
-                draft.parameter(index, f"{layer.module}.{name}", dtype, (heads, size, rank))
+                edited.parameter(index, f"{layer.module}.{name}", dtype, (heads, size, rank))

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from msgspec.structs import replace
 
 from trtllm_lens.backends.pytorch.definition.definition import argument
-from trtllm_lens.backends.pytorch.definition.draft import DraftNetwork
+from trtllm_lens.backends.pytorch.definition.editing import EditedNetwork
 from trtllm_lens.backends.pytorch.definition.model import DefinedModel
 from trtllm_lens.backends.pytorch.definition.splits import WIDTH, Split, Stretch
 from trtllm_lens.backends.pytorch.definition.sums import sum_places
 from trtllm_lens.backends.pytorch.deployment import Serving
+from trtllm_lens.backends.pytorch.expert_exchange import ExpertExchange, expert_exchange, expert_slots, expert_split
 from trtllm_lens.backends.pytorch.releases import WHOLE_EMBEDDING
 from trtllm_lens.errors import BuildError
 from trtllm_lens.graph.modules import any_block, is_within, parent_of
@@ -29,14 +31,21 @@ _COUNTS = {
     definitions.STATE_SPACE_SCAN: {"num_heads": ("input", -2)},
     definitions.GATED_DELTA_RULE: {"num_heads": ("value", -2)},
 }
+# The collectives that take tokens to the experts' ranks, and their results back.
+_EXCHANGES = {
+    ExpertExchange.GATHER: (definitions.ALL_GATHER_LIST, definitions.REDUCE_SCATTER),
+    ExpertExchange.ALL_TO_ALL: (definitions.DISPATCH, definitions.COMBINE),
+}
 
 
 class Sharding:
-    """`group` are the ranks of one pipeline stage."""
+    """It gives the network of the stage's first rank. Context-parallel ranks lie between its tensor-parallel ones."""
 
-    def __init__(self, model: DefinedModel, deployment: Serving, draft: DraftNetwork, group: list[int]) -> None:
-        self._model, self._deployment, self._draft, self._group = model, deployment, draft, group
-        self._parallelism = deployment.parallelism
+    def __init__(self, model: DefinedModel, deployment: Serving, edited: EditedNetwork, stage: int) -> None:
+        self._model, self._deployment, self._edited = model, deployment, edited
+        self._parallelism = parallelism = deployment.parallelism
+        first = stage * parallelism.stage_size
+        self._group = list(range(first, first + parallelism.stage_size, parallelism.cp_size))
 
     def apply(self) -> None:
         experts = self._model.layers_of(definitions.EXPERTS)
@@ -46,32 +55,35 @@ class Sharding:
             for index in sum_places(self._model.flow, {*sums, *experts}):
                 self._sum(index)
             self._split_vocabulary()
+        exchange = expert_exchange(self._deployment)
         for index in experts:
             self._split_experts(index)
-            if self._parallelism.attention_ranks < len(self._group):
-                self._gather_tokens(index)
+            if exchange is not ExpertExchange.SUM:
+                self._exchange_tokens(index, *_EXCHANGES[exchange])
 
     def _split_tensors(self) -> None:
-        draft, flow = self._draft, self._model.flow
+        edited, flow = self._edited, self._model.flow
         shards: dict[tuple[Split, tuple[int, ...]], int] = {}
         for tensor, split in self._model.splits.of.items():
-            value, index = draft.tensors[tensor], flow.producers[tensor]
+            value, index = edited.tensors[tensor], flow.producers[tensor]
             if (key := (split, value.shape)) not in shards:
                 module = outermost_part(self._model.parts, flow.layers[index].module) or flow.layers[index].module
                 shards[key] = split.outer * sum(x.size - self._kept(x, module) for x in split.stretches)
             if value.shape[split.axis] == DYNAMIC:
                 place = value.shape[: split.axis].count(DYNAMIC)
                 whole = value.extents[place].recorded
-                draft.tensors[tensor] = _scaled(value, place, whole - shards[key], whole)
+                edited.tensors[tensor] = _scaled(value, place, whole - shards[key], whole)
             else:
-                draft.resize(tensor, split.axis, value.shape[split.axis] - shards[key])
-            if not SIZE_ARGUMENTS.isdisjoint((layer := draft.layers[index]).attrs):
+                edited.resize(tensor, split.axis, value.shape[split.axis] - shards[key])
+            if not SIZE_ARGUMENTS.isdisjoint((layer := edited.layers[index]).attrs):
                 attrs = {name: x for name, x in layer.attrs.items() if name not in SIZE_ARGUMENTS}
-                draft.layers[index] = replace(layer, attrs=attrs)
+                edited.layers[index] = replace(layer, attrs=attrs)
         for op, counts in _COUNTS.items():
             for index in self._model.layers_of(op):
-                layer = draft.layers[index]
-                draft.set(index, **{name: draft.shape(argument(layer, x))[axis] for name, (x, axis) in counts.items()})
+                layer = edited.layers[index]
+                edited.set(
+                    index, **{name: edited.shape(argument(layer, x))[axis] for name, (x, axis) in counts.items()}
+                )
 
     def _kept(self, stretch: Stretch, module: str) -> int:
         """With fewer KV heads than ranks, each rank keeps a copy of one."""
@@ -87,7 +99,7 @@ class Sharding:
 
     def _gather_for_norm(self, index: int) -> bool:
         """A norm across all of attention's heads runs whole, on what the ranks gather, and each keeps its slice."""
-        draft, flow, parts = self._draft, self._model.flow, self._model.parts
+        edited, flow, parts = self._edited, self._model.flow, self._model.parts
         norm = flow.layers[index].module
         if parts.get(norm) != Part.NORM or parts.get(parent_of(norm)) != Part.ATTENTION:
             return False
@@ -96,11 +108,11 @@ class Sharding:
         source = next(flow.layers[at].inputs[0] for at in members if flow.layers[at].inputs)
         if source is None or not set(flow.readers[source]) <= set(members):
             return False
-        shard, result = draft.tensors[source], flow.layers[members[-1]].outputs[0]
+        shard, result = edited.tensors[source], flow.layers[members[-1]].outputs[0]
         for tensor in {source, *(tensor for at in members for tensor in flow.layers[at].outputs)} - {result}:
-            draft.tensors[tensor] = flow.network.tensors[tensor]
-        draft.follow(flow.producers[source], definitions.ALL_GATHER, parent_of(norm), shard, group=self._group)
-        draft.follow(members[-1], definitions.SLICE, parent_of(norm), flow.network.tensors[result])
+            edited.tensors[tensor] = flow.network.tensors[tensor]
+        edited.follow(flow.producers[source], definitions.ALL_GATHER, parent_of(norm), shard, group=self._group)
+        edited.follow(members[-1], definitions.SLICE, parent_of(norm), flow.network.tensors[result])
         return True
 
     def _sum(self, index: int) -> None:
@@ -110,11 +122,11 @@ class Sharding:
         later = next((layers[at] for at in range(index + 1, len(layers)) if not layers[at].view), None)
         if part and not (later and is_within(later.module, part)):
             module = parent_of(part)
-        self._draft.follow(index, definitions.ALL_REDUCE, module, group=self._group, **definitions.PLAIN_SUM)
+        self._edited.follow(index, definitions.ALL_REDUCE, module, group=self._group, **definitions.PLAIN_SUM)
 
     def _split_vocabulary(self) -> None:
         """Both tables are split by token, and padded to divide."""
-        draft, facts, flow = self._draft, self._model.facts, self._model.flow
+        edited, facts, flow = self._edited, self._model.facts, self._model.flow
         heads = [x for x in self._model.layers_of(definitions.LINEAR) if flow.layers[x].module == facts.head]
         lookups = [x for x in self._model.layers_of(definitions.EMBEDDING) if flow.layers[x].module == facts.embedding]
         tables = {flow.layers[index].inputs[1] for index in heads}
@@ -122,20 +134,21 @@ class Sharding:
             lookups = [index for index in lookups if flow.layers[index].inputs[0] in tables]
         biases = {tensor for index in heads for tensor in flow.layers[index].inputs[2:]}
         for tensor in tables | biases | {flow.layers[index].inputs[0] for index in lookups}:
-            draft.resize(tensor, 0, -(-draft.shape(tensor)[0] // len(self._group)))
+            edited.resize(tensor, 0, -(-edited.shape(tensor)[0] // len(self._group)))
         for index in lookups:
             module = parent_of(facts.embedding)
-            draft.follow(index, definitions.ALL_REDUCE, module, group=self._group, **definitions.PLAIN_SUM)
+            edited.follow(index, definitions.ALL_REDUCE, module, group=self._group, **definitions.PLAIN_SUM)
         for index in heads:
-            whole, rows = draft.tensors[flow.layers[index].outputs[0]], draft.shape(flow.layers[index].inputs[1])[0]
+            whole, rows = edited.tensors[flow.layers[index].outputs[0]], edited.shape(flow.layers[index].inputs[1])[0]
             shard = replace(whole, shape=(*whole.shape[:-1], rows))
-            draft.follow(index, definitions.ALL_GATHER, parent_of(facts.head), shard, group=self._group)
+            edited.follow(index, definitions.ALL_GATHER, parent_of(facts.head), shard, group=self._group)
 
     def _split_experts(self, index: int) -> None:
-        draft, (split, shared_out) = self._draft, self._parallelism.expert_split
-        layer = draft.layers[index]
+        edited, (split, shared_out) = self._edited, expert_split(self._deployment)
+        layer = edited.layers[index]
         count, width, module = layer.attrs["num_experts"], layer.attrs["intermediate_size"], any_block(layer.module)
-        if count % shared_out:
+        slots = expert_slots(self._deployment) or count
+        if slots % shared_out:
             problem = f"{count} experts do not divide by ep_size {shared_out}."
             raise BuildError(problem, "Use another --ep_size.", code="experts-not-divisible", module=module)
         if width % split:
@@ -143,31 +156,38 @@ class Sharding:
             raise BuildError(problem, "Use a larger --ep_size.", code="intermediate-not-divisible", module=module)
         for name in ("up_weight", "down_weight", "up_bias", "down_bias"):
             if (tensor := argument(layer, name)) is not None:
-                draft.resize(tensor, 0, count // shared_out)
-        draft.set(index, local_experts=count // shared_out, ep_size=shared_out, tp_size=split)
-        resize_experts(draft, index, layer.attrs["hidden_size"], width // split, layer.attrs["hidden_size"])
+                edited.resize(tensor, 0, slots // shared_out)
+        edited.set(index, local_experts=slots // shared_out, ep_size=shared_out, tp_size=split)
+        if slots != count:
+            edited.set(index, num_slots=slots)
+        resize_experts(edited, index, layer.attrs["hidden_size"], width // split, layer.attrs["hidden_size"])
 
-    def _gather_tokens(self, index: int) -> None:
+    def _exchange_tokens(self, index: int, out: str, back: str) -> None:
         """With attention DP each rank has its own requests, and the experts see those of all ranks."""
-        draft, ranks = self._draft, len(self._group)
-        layer = draft.layers[index]
-        rows = {at: draft.tensors[x] for at, x in enumerate(layer.inputs) if x is not None and draft.tensors[x].extents}
+        edited, ranks = self._edited, len(self._group)
+        layer = edited.layers[index]
+        rows = {
+            at: edited.tensors[x] for at, x in enumerate(layer.inputs) if x is not None and edited.tensors[x].extents
+        }
         gathered = [_scaled(tensor, 0, ranks, 1) for tensor in rows.values()]
         module = parent_of(layer.module)
-        draft.precede(index, definitions.ALL_GATHER_LIST, module, list(rows), gathered, group=self._group)
-        result = _scaled(draft.tensors[layer.outputs[0]], 0, ranks, 1)
-        draft.follow(index, definitions.REDUCE_SCATTER, module, result, group=self._group)
+        attrs: dict[str, Any] = {"group": self._group}
+        if out == definitions.DISPATCH:
+            attrs |= {"ep_size": ranks, "top_k": layer.attrs["top_k"]}
+        edited.precede(index, out, module, list(rows), gathered, **attrs)
+        result = _scaled(edited.tensors[layer.outputs[0]], 0, ranks, 1)
+        edited.follow(index, back, module, result, **attrs)
 
 
-def resize_experts(draft: DraftNetwork, index: int, hidden: int, width: int, result: int) -> None:
-    layer = draft.layers[index]
+def resize_experts(edited: EditedNetwork, index: int, hidden: int, width: int, result: int) -> None:
+    layer = edited.layers[index]
     up = width * (2 if layer.attrs["gated"] else 1)
     for name, sizes in {"up": (up, hidden), "down": (result, width)}.items():
         for axis, size in enumerate(sizes[::-1] if layer.attrs["transposed"] else sizes, 1):
-            draft.resize(argument(layer, f"{name}_weight"), axis, size)
+            edited.resize(argument(layer, f"{name}_weight"), axis, size)
         if (bias := argument(layer, f"{name}_bias")) is not None:
-            draft.resize(bias, 1, sizes[0])
-    draft.set(index, intermediate_size=width)
+            edited.resize(bias, 1, sizes[0])
+    edited.set(index, intermediate_size=width)
 
 
 def _scaled(tensor: Tensor, place: int, times: int, over: int) -> Tensor:

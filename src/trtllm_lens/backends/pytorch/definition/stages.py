@@ -63,7 +63,21 @@ def _receipt(received: tuple[int, ...], tensors: list[Tensor], module: str) -> I
     yield replace(_transfer(definitions.RECEIVE, module, buffers), outputs=received, writes=tuple(range(len(buffers))))
 
 
-def with_peers(network: Network, rank: int, stage_size: int) -> Network:
-    peers = {definitions.RECEIVE: rank - stage_size, definitions.SEND: rank + stage_size}
-    layers = (replace(x, attrs={"peer": peers[x.type]}) if x.type in peers else x for x in network.layers)
-    return replace(network, layers=tuple(layers))
+def for_rank(network: Network, rank: int, parallelism: Parallelism) -> Network:
+    """The network of a stage's first rank as that of another, which has other peers."""
+    size = parallelism.stage_size
+    peers = {definitions.RECEIVE: rank - size, definitions.SEND: rank + size}
+    layers = list(network.layers)
+    for index, layer in enumerate(layers):
+        if layer.type in peers:
+            layers[index] = replace(layer, attrs={"peer": peers[layer.type]})
+        elif (group := layer.attrs.get("group")) and rank not in group:
+            layers[index] = replace(layer, attrs=layer.attrs | {"group": _group_of(rank, group)})
+    return replace(network, rank=rank, layers=tuple(layers))
+
+
+def _group_of(rank: int, first_group: list[int]) -> list[int]:
+    """The stage is cut into groups like its first, whose members are evenly spaced."""
+    offset, stride = rank - first_group[0], first_group[1] - first_group[0]
+    span = stride * len(first_group)
+    return [member + offset // span * span + offset % stride for member in first_group]

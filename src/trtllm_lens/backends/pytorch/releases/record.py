@@ -49,6 +49,10 @@ class ServeRelease:
     architectures: frozenset[str] = frozenset(_REGISTERED.split())
     typed_flags_win: bool = False  # Over the YAML file.
     turns_block_reuse_off: bool = False  # For a model with a recurrent state.
+    mtp_reads_max_draft_len: bool = False  # Before, num_nextn_predict_layers is the number of draft tokens.
+    # `MTPForCausalLM` in modeling_speculative.py. With none listed, any model that has such a block may use it.
+    mtp_model_types: tuple[str, ...] = ("deepseek_v3", "deepseek_v32", "glm4_moe", "exaone_moe", "nemotron_h")
+    caches_each_draft_run: bool = True  # `get_num_spec_layers` reserves a block's cache for each run of the draft.
 
     def after(self, differences: Differences) -> ServeRelease:
         fields = {name: _merged(getattr(self, name), value) for name, value in differences.fields.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from trtllm_lens.backends.pytorch.deployment import Serving
-from trtllm_lens.backends.pytorch.rules import attention, executor, kernels, sharding
+from trtllm_lens.backends.pytorch.rules import attention, executor, kernels, load_balancer, sharding, speculation
 from trtllm_lens.backends.pytorch.rules.dating import dated, sure_errors
 from trtllm_lens.results import Finding
 
@@ -15,6 +15,8 @@ RULES = (
     sharding.check_mlp_shards,
     sharding.check_expert_shards,
     sharding.check_recurrent_shards,
+    load_balancer.check_load_balancer,
+    speculation.check_speculation,
     executor.check_combinations,
     executor.check_unheeded,
     executor.check_limits,

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from trtllm_lens.backends.base import Built, Prepared
 from trtllm_lens.backends.pytorch.request import ServeRequest
+from trtllm_lens.backends.pytorch.speculation import DRAFT_CONFIG
 from trtllm_lens.errors import InputError
 from trtllm_lens.headless.installation import Installation, require_extra
 from trtllm_lens.headless.process import ChildProcess
@@ -102,7 +103,7 @@ class PytorchBuild(Prepared):
 
 def _model_files(config: Mapping[str, Any], origin: str) -> ModelFiles:
     """The config, and the files beside it that say how it is quantized."""
-    fields = dict(config)
+    fields = {name: value for name, value in config.items() if name != DRAFT_CONFIG}
     files = {name: fields.pop(stem) for name in hub.QUANTIZATION_FILES if (stem := Path(name).stem) in fields}
     names = fields.get("architectures")
     if not (isinstance(names, list) and names and isinstance(names[0], str)):

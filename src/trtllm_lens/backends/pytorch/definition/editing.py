@@ -11,7 +11,7 @@ from trtllm_lens.backends.pytorch.definition.definition import Dataflow
 from trtllm_lens.graph.network import Layer, Network, Shape, Tensor
 
 
-class DraftNetwork:
+class EditedNetwork:
     def __init__(self, flow: Dataflow) -> None:
         self.flow = flow
         self.layers = list(flow.layers)

@@ -1,0 +1,43 @@
+"""The files that the options name and the checks need: a draft model's config, and a load balancer's table."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from trtllm_lens.backends.pytorch.options import LoadBalancerOptions, read_options, with_options
+from trtllm_lens.backends.pytorch.speculation import DRAFT_CONFIG
+from trtllm_lens.backends.pytorch.yaml_file import read_yaml
+from trtllm_lens.errors import NotFound
+from trtllm_lens.spec.hub import read_model_files
+from trtllm_lens.spec.notes import Note
+from trtllm_lens.spec.validation import convert
+
+
+def with_draft_config(config: dict[str, Any], options: Mapping[str, Any], notes: list[Note]) -> dict[str, Any]:
+    """The model's config, with the draft model's in it, so that a saved network needs no other file.
+
+    A draft model that this machine lacks may well be on the server's. omissions.py then names it.
+    """
+    stated = read_options(options, "options").speculative_config
+    name = stated and (stated.speculative_model or stated.speculative_model_dir)
+    if not name or (os.path.isabs(name) and not os.path.lexists(name)):
+        return config
+    try:
+        return config | {DRAFT_CONFIG: read_model_files(name, notes)[0]}
+    except NotFound:
+        if os.path.lexists(name):
+            raise
+        return config
+
+
+def with_load_balancer(options: dict[str, Any], notes: list[Note]) -> dict[str, Any]:
+    """The options, with the load balancer's file written out in them, where this machine has it."""
+    path = read_options(options, "options").moe_config.load_balancer
+    if not (isinstance(path, str) and os.path.lexists(path)):
+        return options
+    table, remarks = read_yaml(path)
+    notes += remarks
+    convert(table, LoadBalancerOptions, path)
+    return with_options(options, {"moe_config.load_balancer": table})
