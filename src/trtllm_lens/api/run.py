@@ -34,6 +34,8 @@ from trtllm_lens.terminal import number_ranges
 
 Progress = Callable[[int, int], None]
 
+_DERIVED_RANKS_A_WORKER = 64  # Together they take about as long as one rank that is built whole.
+
 
 @dataclass(frozen=True)
 class Job:
@@ -162,8 +164,8 @@ def _share(
         at_hand = enumerate(job.at_hand or ())
         return [Outcome(built.network.rank, _finish(job, known, built, place == 0)) for place, built in at_hand]
     ranks = _ranks(job, prepared)[world.index :: world.size]  # TensorRT-LLM deals them out in the same way.
-    outcomes = []
-    for outcome in run_ranks(functools.partial(_build, job, prepared, known), ranks, _worker_count(job, world)):
+    outcomes, workers = [], job.workers or _usual_workers(job.request, prepared, world)
+    for outcome in run_ranks(functools.partial(_build, job, prepared, known), ranks, workers):
         outcomes.append(outcome)
         if progress:
             progress(len(outcomes), len(ranks))
@@ -178,11 +180,11 @@ def _ranks(job: Job, prepared: Prepared) -> Sequence[int]:
     return [job.rank]
 
 
-def _worker_count(job: Job, world: World) -> int:
-    """Usually one for each core. Each worker starts a front end of its own, so a slow one gets only one."""
-    if job.workers is None:
-        return usable_cores() if world.size == 1 and backend_of(job.request).is_quick else 1
-    return job.workers
+def _usual_workers(request: Request, prepared: Prepared, world: World) -> int:
+    """Up to one for each core. Each worker starts a front end of its own, so a slow one gets only one."""
+    if world.size > 1 or not backend_of(request).is_quick:
+        return 1
+    return min(usable_cores(), prepared.distinct_ranks + prepared.world_size // _DERIVED_RANKS_A_WORKER)
 
 
 def _build(job: Job, prepared: Prepared, known: Sequence[Finding], ranks: Sequence[int]) -> Iterator[RankReport]:

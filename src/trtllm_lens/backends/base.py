@@ -41,6 +41,11 @@ class Prepared(ABC):
     def build(self, ranks: Sequence[int]) -> Iterator[Built]:
         """The networks of these ranks, in order. The first that fails raises, and ends the iteration."""
 
+    @property
+    def distinct_ranks(self) -> int:
+        """About how many ranks cost a whole build, while the others follow from them. No more workers pay."""
+        return self.world_size
+
     def check_checkpoint(self) -> ShardCheck:
         """What the headers of the weights show, where the request names any."""
         return ShardCheck()
@@ -74,7 +79,8 @@ class MissingFrontend:
 class Request:
     """A command line as its back end has read it, with the front end that is to run. Each back end has a subclass.
 
-    `kv_fraction` is set where the user gives one and the networks do not record it.
+    `kv_fraction` is set where the user gives one and the networks do not record it. Without `shortcuts`, no rank is
+    derived from another, or from a model that is cut to a few blocks.
     """
 
     backend: ClassVar[str]
@@ -83,6 +89,7 @@ class Request:
     notes: tuple[Note, ...] = ()
     kv_fraction: float | None = None
     is_trial: bool = False
+    shortcuts: bool = True
 
     def prepare(self) -> Prepared:
         return self.frontend.prepare(self)

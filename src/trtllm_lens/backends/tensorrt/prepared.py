@@ -23,6 +23,13 @@ class PreparedBuild(Prepared):
     model_config: PretrainedConfig | None
     checkpoint: StrPath | None
 
+    @property
+    def distinct_ranks(self) -> int:
+        """A table that is split by rows gives each rank another offset, and so another network."""
+        config = self.model_config
+        by_rows = config and config.use_parallel_embedding and config.embedding_sharding_dim == 0
+        return self.stages + (self.world_size // self.stages - 1 if by_rows else 0)
+
     def check_checkpoint(self) -> ShardCheck:
         if self.checkpoint is None:
             return ShardCheck()

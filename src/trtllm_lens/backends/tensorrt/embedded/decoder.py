@@ -16,6 +16,7 @@ from trtllm_lens.backends.tensorrt.embedded.layers.linear import Linear
 from trtllm_lens.backends.tensorrt.embedded.layers.norm import RmsNorm
 from trtllm_lens.backends.tensorrt.embedded.layers.positions import add_rotary_tables
 from trtllm_lens.backends.tensorrt.embedded.module import Context, Module, scoped
+from trtllm_lens.backends.tensorrt.embedded.places import Place
 
 
 class DecoderLayerList(Module):
@@ -86,7 +87,7 @@ class Transformer(Module):
         for block, following in zip_longest(self.blocks, self.blocks[1:]):
             x, normalized = block.fused(x, normalized, following) if is_fused else (block(x), None)
         if not self.ln_f:
-            return send(x, self.mapping.next_pp_rank())
+            return send(x)
         x = self.ln_f(x)
         if isinstance(x, Scaled):
             problem = "FP8 rowwise would quantize the final norm, whose output lm_head cannot read."
@@ -94,9 +95,9 @@ class Transformer(Module):
         return x
 
     def _received(self) -> Value:
-        x = receive(self.net.inputs["hidden_states_input"], self.mapping.prev_pp_rank())
+        x = receive(self.net.inputs["hidden_states_input"])
         if self.plugins.pp_reduce_scatter:
-            return all_gather(x, self.mapping.tp_group).reshape(-1, self.config.hidden_size)
+            return all_gather(x).reshape(-1, self.config.hidden_size)
         return x
 
 
@@ -142,10 +143,10 @@ class CausalLM(Module):
     def _context_parallel(self, ids: Value) -> Value:
         """Each rank runs a share of every prompt's tokens, and the results are put back in order."""
         given = self.net.inputs
-        fields = {"cp_size": self.mapping.cp_size, "cp_rank": self.mapping.cp_rank}
+        fields = {"cp_size": self.mapping.cp_size, "cp_rank": Place.CP_RANK}
         inputs = [ids, given["host_request_types"], given["host_context_lengths"]]
         share, _, order = self.net.plugin("CpSplit", fields, inputs)
-        return take(all_gather(self.transformer(share), self.mapping.cp_group), order)
+        return take(all_gather(self.transformer(share), Place.CP_GROUP), order)
 
     def _last_tokens(self, x: Value) -> Value:
         """The hidden states whose logits the runtime asks for; all of them with --gather_context_logits."""

@@ -1,4 +1,4 @@
-"""The embedded models as a front end: settle the settings, then define and walk each rank."""
+"""The embedded models as a front end: settle the settings, then define and walk the first rank of each stage."""
 
 from __future__ import annotations
 
@@ -10,13 +10,16 @@ import msgspec
 
 from trtllm_lens.backends.base import Built
 from trtllm_lens.backends.tensorrt.checkpoint.source import Source
+from trtllm_lens.backends.tensorrt.config.mapping import Mapping
 from trtllm_lens.backends.tensorrt.config.model import PretrainedConfig
 from trtllm_lens.backends.tensorrt.config.resolve import resolve
 from trtllm_lens.backends.tensorrt.embedded import PretrainedModel, define, model_class
+from trtllm_lens.backends.tensorrt.embedded.places import Places, StageNetwork, WatchedMapping
 from trtllm_lens.backends.tensorrt.embedded.settings import read_model_source, read_settings
 from trtllm_lens.backends.tensorrt.prepared import PreparedBuild, with_setting_notes
 from trtllm_lens.backends.tensorrt.request import BuildRequest
 from trtllm_lens.errors import BuildError, InputError, Unsupported
+from trtllm_lens.graph.network import Network
 from trtllm_lens.releases import FIRST_RELEASE, Release, drawn_as
 from trtllm_lens.spec.notes import Note
 from trtllm_lens.trt.walk import walk
@@ -49,7 +52,7 @@ class EmbeddedBuild(PreparedBuild):
 
     def __init__(self, request: BuildRequest, model: Source) -> None:
         settings, self.given, remarks = read_settings(request, model.config)
-        self.checkpoint = request.checkpoint
+        self.checkpoint, self._shortcuts = request.checkpoint, request.shortcuts
         self.world_size, self.stages = model.config.mapping.world_size, model.config.mapping.pp_size
         own_class = type(request.source) if isinstance(request.source, PretrainedModel) else None
         self.model_cls = request.model_cls or own_class or model_class(model.config.architecture)
@@ -84,20 +87,32 @@ class EmbeddedBuild(PreparedBuild):
             self.notes += (Note("enable_debug_output", "no-effect", message),)
 
     def build(self, ranks: Sequence[int]) -> Iterator[Built]:
+        stage = None
         for rank in ranks:
-            config = self.model_config.for_rank(rank)
-            try:
-                definition = define(self.model_cls(config), self.build_config)
-            except BuildError as error:
-                problem = f"{error.problem.removesuffix('.')} ({config.origin})."
-                raise BuildError(problem, error.fix, error.code, error.module) from None
-            network = msgspec.structs.replace(
-                walk(definition.network, definition.side_table),
-                model_config=config.to_dict(),
-                build_config=self.build_config.engine_settings(config.release),
-            )
-            del definition  # TensorRT's copy need not stay in memory while the rank is drawn.
-            yield with_setting_notes(network, self.notes, self.given)
+            mapping = dataclasses.replace(self.model_config.mapping, rank=rank)
+            if stage is None or stage.stage != mapping.pp_rank:
+                network, stage = self._whole(mapping)
+                built = with_setting_notes(network, self.notes, self.given)
+                yield built
+            else:
+                yield Built(stage.at(mapping), built.notes)
+
+    def _whole(self, mapping: Mapping) -> tuple[Network, StageNetwork | None]:
+        """The rank's network, and its stage's where the other ranks follow from it."""
+        config, places = self.model_config.for_rank(mapping.rank), Places(mapping)
+        config.mapping = watched = WatchedMapping.of(mapping)
+        try:
+            definition = define(self.model_cls(config), self.build_config, places)
+        except BuildError as error:
+            problem = f"{error.problem.removesuffix('.')} ({config.origin})."
+            raise BuildError(problem, error.fix, error.code, error.module) from None
+        stands_for_stage = self._shortcuts and not watched.has_told_rank
+        network = msgspec.structs.replace(
+            walk(definition.network, definition.side_table),
+            model_config=config.to_dict(),
+            build_config=self.build_config.engine_settings(config.release),
+        )
+        return network, StageNetwork(network, places) if stands_for_stage else None
 
 
 def _needs_last_network(model: PretrainedConfig) -> bool:

@@ -19,6 +19,7 @@ from trtllm_lens.backends.tensorrt.embedded.limits import (
     reject_unbuildable,
 )
 from trtllm_lens.backends.tensorrt.embedded.module import Context
+from trtllm_lens.backends.tensorrt.embedded.places import Places
 from trtllm_lens.files import StrPath
 from trtllm_lens.trt.definition import Definition
 
@@ -85,17 +86,21 @@ class PretrainedModel:
         return {path: (weight.dtype, weight.shape) for path, weight in context.parameters.items() if weight.stored}
 
 
-def define(model: PretrainedModel, build_config: BuildConfig) -> Definition:
-    """The finalized network of the model's rank. `build_config` has been through `config.resolve`."""
+def define(model: PretrainedModel, build_config: BuildConfig, places: Places | None = None) -> Definition:
+    """The finalized network of the model's rank. `build_config` has been through `config.resolve`.
+
+    A caller that wants to know where the rank's place went gives its own `places`.
+    """
     root = model.module_tree(build_config)
     context = root.context
     config = model.config
     source = f"trtllm-lens embedded front end, following {config.release}"
-    definition = Definition(config.architecture, source, config.mapping.rank, config.mapping.world_size)
+    places = places or Places(config.mapping)
+    definition = Definition(config.architecture, source, places.mapping.rank, config.mapping.world_size)
     table = definition.side_table
     table.frontend, table.release = "embedded", config.release.version
     table.modules.update({path: module.kind for path, module in context.modules.items()})
-    context.net = Net(definition, build_config.plugin_config, config.release)
+    context.net = Net(definition, build_config.plugin_config, config.release, places)
     for entry in RankInputs(config, build_config, context.adapters.targets):
         context.net.add_input(*entry)
     if build_config.plugin_config.manage_weights:

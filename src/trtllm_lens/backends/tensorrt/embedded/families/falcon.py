@@ -39,7 +39,7 @@ class FalconDecoderLayer(DecoderBlock):
         attended = self.attention.dense.partial(self.attention.attend(normalized))
         mlp_input = self.mlp_layernorm(x) if self.mlp_layernorm else normalized
         both = self.mlp.proj.partial(self.mlp.expand(mlp_input)) + attended
-        return x + (all_reduce(both, self.mapping.tp_group)[0] if self.mapping.tp_size > 1 else both)
+        return x + (all_reduce(both)[0] if self.mapping.tp_size > 1 else both)
 
 
 class FalconModel(Transformer):

@@ -1,13 +1,16 @@
-"""The plugins through which ranks exchange tensors. All run in the NCCL plugin's type, which is the model's."""
+"""The plugins through which ranks exchange tensors: the tensor-parallel ones, unless another group is named.
+
+All run in the NCCL plugin's type, which is the model's.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from trtllm_lens.backends.tensorrt.embedded.functional.shapes import along, concat, shape_of, window
 from trtllm_lens.backends.tensorrt.embedded.functional.tensor import Scaled, Value
+from trtllm_lens.backends.tensorrt.embedded.places import Place
 from trtllm_lens.dtypes import TYPE_IDS
 
 
@@ -37,13 +40,13 @@ class ReduceFusion:
 NO_FUSION = ReduceFusion()
 
 
-def all_reduce(x: Value, group: Sequence[int], fusion: ReduceFusion = NO_FUSION) -> list[Value]:
-    """The sum over the group; with a fusion, the normalized sum and the new residual."""
+def all_reduce(x: Value, fusion: ReduceFusion = NO_FUSION) -> list[Value]:
+    """The sum over the ranks; with a fusion, the normalized sum and the new residual."""
     net = x.net
     net.all_reduce_count += 1
     user_buffer = net.plugins.user_buffer
     fields = {
-        "group": ranks_field(group),
+        "group": Place.TP_GROUP,
         "type_id": TYPE_IDS[net.plugins.dtype],
         "strategy": net.release.all_reduce_strategies.index("UB" if user_buffer else "AUTO"),
         **({"config": 0} if net.release.traits.all_reduce_takes_config else {}),
@@ -68,8 +71,8 @@ def all_reduce(x: Value, group: Sequence[int], fusion: ReduceFusion = NO_FUSION)
     return [normalized if quantized else normalized.cast(x.dtype), residual]
 
 
-def gemm_all_reduce(x: Value, weight: Value, group: Sequence[int], dtype: str, alpha: Value | None = None) -> Value:
-    """The sum over the group of `x` times the transposed `weight`, as one kernel. FP4 comes with its scales."""
+def gemm_all_reduce(x: Value, weight: Value, dtype: str, alpha: Value | None = None) -> Value:
+    """The sum over the ranks of `x` times the transposed `weight`, as one kernel. FP4 comes with its scales."""
     net = x.net
     scales = [operand.scales for operand in (x, weight) if isinstance(operand, Scaled)]
     fields = {
@@ -78,7 +81,7 @@ def gemm_all_reduce(x: Value, weight: Value, group: Sequence[int], dtype: str, a
         "type_d": TYPE_IDS[dtype],
         "transa": 0,
         "transb": 1,
-        "group": ranks_field(group),
+        "group": Place.TP_GROUP,
         "has_sfa": int(isinstance(x, Scaled)),
         "has_sfb": int(isinstance(weight, Scaled)),
         "alpha_is_ptr": int(alpha is not None),
@@ -92,36 +95,31 @@ def gemm_all_reduce(x: Value, weight: Value, group: Sequence[int], dtype: str, a
     return outputs[0]
 
 
-def all_gather(x: Value, group: Sequence[int]) -> Value:
+def all_gather(x: Value, group: Place = Place.TP_GROUP) -> Value:
     """Every rank's tensor, joined along the first axis."""
-    return _exchange("AllGather", x, {"group": ranks_field(group)})
+    return _exchange("AllGather", x, {"group": group})
 
 
-def all_gather_along(x: Value, group: Sequence[int], axis: int) -> Value:
+def all_gather_along(x: Value, ranks: int, axis: int) -> Value:
     """Every rank's tensor, joined along a later axis. The plugin stacks rows, so they are cut apart again."""
-    stacked = all_gather(x, group)
+    stacked = all_gather(x)
     share = shape_of(x)
-    starts = (share * x.net.literal(along(x, 0, index), "int64") for index in range(len(group)))
+    starts = (share * x.net.literal(along(x, 0, index), "int64") for index in range(ranks))
     return concat([window(stacked, start, share) for start in starts], axis)
 
 
-def reduce_scatter(x: Value, group: Sequence[int]) -> Value:
-    return _exchange("ReduceScatter", x, {"group": ranks_field(group)})
+def reduce_scatter(x: Value) -> Value:
+    return _exchange("ReduceScatter", x, {"group": Place.TP_GROUP})
 
 
-def send(x: Value, rank: int) -> Value:
-    return _exchange("Send", x, {"tgt_rank": rank})
+def send(x: Value) -> Value:
+    return _exchange("Send", x, {"tgt_rank": Place.NEXT_STAGE})
 
 
-def receive(x: Value, rank: int) -> Value:
-    return _exchange("Recv", x, {"src_rank": rank})
+def receive(x: Value) -> Value:
+    return _exchange("Recv", x, {"src_rank": Place.PREVIOUS_STAGE})
 
 
-def ranks_field(group: Sequence[int]) -> list[int] | int:
-    """A group as a plugin field, in which one element stands as a scalar."""
-    return list(group) if len(group) > 1 else group[0]
-
-
-def _exchange(plugin: str, x: Value, peers: dict[str, object]) -> Value:
+def _exchange(plugin: str, x: Value, peers: dict[str, Place]) -> Value:
     dtype = x.net.plugins.dtype
     return x.net.plugin(plugin, peers | {"type_id": TYPE_IDS[dtype]}, [x.cast(dtype)])[0].cast(x.dtype)

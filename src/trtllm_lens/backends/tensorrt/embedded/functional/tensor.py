@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from trtllm_lens.backends.tensorrt.config.plugins import PluginConfig
+from trtllm_lens.backends.tensorrt.embedded.places import Places
 from trtllm_lens.backends.tensorrt.embedded.profiles import InputDim
 from trtllm_lens.graph.network import Profile
 from trtllm_lens.releases import Release
@@ -21,7 +22,7 @@ class Net:
     `inputs` holds the network's inputs by name, and `presents` each block's continuous KV cache after this step.
     """
 
-    def __init__(self, definition: Definition, plugins: PluginConfig, release: Release) -> None:
+    def __init__(self, definition: Definition, plugins: PluginConfig, release: Release, places: Places) -> None:
         self.release = release
         self.definition = definition
         self.network = definition.network
@@ -32,6 +33,7 @@ class Net:
         self.presents: dict[int, Value] = {}
         self.all_reduce_count = 0
         self.gemm_all_reduce_count = 0
+        self._places = places
         self._type_names: dict[type, str] = {}
         self._counts: dict[str, int] = {}
 
@@ -94,8 +96,9 @@ class Net:
         return self.output_of(self.network.add_cast(x.raw, trt_dtype(dtype)), x.rank, dtype)
 
     def plugin(self, plugin_type: str, fields: dict[str, Any], inputs: Iterable[Value | None]) -> list[Value]:
-        """A plugin's outputs. Inputs that are None are left out."""
-        outputs = self.definition.add_plugin(plugin_type, fields, [x.raw for x in inputs if x is not None])
+        """A plugin's outputs. A field may be a `Place`. Inputs that are None are left out."""
+        raw_inputs = [x.raw for x in inputs if x is not None]
+        outputs = self.definition.add_plugin(plugin_type, self._places.filled(fields), raw_inputs)
         return [Value(self, raw, len(raw.shape), dtype_name(raw.dtype)) for raw in outputs]
 
     def mark_output(self, x: Value, name: str) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from trtllm_lens.backends.tensorrt.config.build import SPECULATIVE_MODES
-from trtllm_lens.backends.tensorrt.embedded.functional.collectives import ranks_field
 from trtllm_lens.backends.tensorrt.embedded.functional.tensor import Scaled, Value
 from trtllm_lens.backends.tensorrt.embedded.layers.attention_weights import AttentionWeights
 from trtllm_lens.backends.tensorrt.embedded.layers.positions import long_rope_scale
+from trtllm_lens.backends.tensorrt.embedded.places import Place
 from trtllm_lens.backends.tensorrt.embedded.quant_modes import quant_mode
 from trtllm_lens.backends.tensorrt.embedded.quantization.fp4 import FP4_MAX
 from trtllm_lens.dtypes import TYPE_IDS
@@ -147,10 +147,10 @@ def _head_fields(module: AttentionWeights) -> dict[str, Any]:
         "q_scaling": float(heads.q_scaling * heads.depth_scaling),
         "attn_logit_softcapping_scale": float(heads.softcap),
         "tp_size": mapping.tp_size,
-        "tp_rank": mapping.tp_rank if heads.tells_tp_rank else 0,
+        "tp_rank": Place.TP_RANK if heads.tells_tp_rank else 0,
         "cp_size": mapping.cp_size if heads.context_parallel else 1,
-        "cp_rank": mapping.cp_rank if heads.context_parallel else 0,
-        "cp_group": ranks_field(mapping.cp_group) if heads.context_parallel else 0,
+        "cp_rank": Place.CP_RANK if heads.context_parallel else 0,
+        "cp_group": Place.CP_GROUP if heads.context_parallel else 0,
     }
 
 

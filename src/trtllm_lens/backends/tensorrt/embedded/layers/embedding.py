@@ -8,6 +8,7 @@ from trtllm_lens.backends.tensorrt.embedded.functional.shapes import concat, exp
 from trtllm_lens.backends.tensorrt.embedded.functional.tensor import Value
 from trtllm_lens.backends.tensorrt.embedded.limits import unsupported
 from trtllm_lens.backends.tensorrt.embedded.module import Module, scoped
+from trtllm_lens.backends.tensorrt.embedded.places import Place
 from trtllm_lens.backends.tensorrt.embedded.quant_modes import is_excluded
 from trtllm_lens.dtypes import TYPE_IDS
 
@@ -38,7 +39,7 @@ class Embedding(Module):
         if self.shards == 1:
             return take(table, ids)
         if not self.by_rows:
-            return all_gather_along(take(table, ids), self.mapping.tp_group, -1)
+            return all_gather_along(take(table, ids), self.mapping.tp_size, -1)
 
         # Each rank answers for its own rows and gives zeros for the others, so the sum is the look-up.
         rows = size_of(self.weight.value, 0)
@@ -47,7 +48,7 @@ class Embedding(Module):
         found = take(table, where(is_local, local_ids, local_ids.like(0)))
         mask = is_local.with_trailing_axis()
         ones = mask.cast(found.dtype)
-        return all_reduce(where(mask, found, ones - ones), self.mapping.tp_group)[0]
+        return all_reduce(where(mask, found, ones - ones))[0]
 
 
 class PromptTuningEmbedding(Embedding):
@@ -76,9 +77,9 @@ class WeightOnlyQuantEmbedding(Embedding):
 
     @scoped
     def __call__(self, ids: Value) -> Value:
-        fields = {"type_id": TYPE_IDS[self.config.dtype], "rank": self.mapping.tp_rank if self.shards > 1 else 0}
+        fields = {"type_id": TYPE_IDS[self.config.dtype], "rank": Place.TP_RANK if self.shards > 1 else 0}
         (found,) = self.net.plugin("Lookup", fields, [ids, self.weight.value, self.scales.value])
-        return all_reduce(found, self.mapping.tp_group)[0] if self.shards > 1 else found
+        return all_reduce(found)[0] if self.shards > 1 else found
 
 
 def embedding(parent: Module, name: str, rows: int) -> Embedding:

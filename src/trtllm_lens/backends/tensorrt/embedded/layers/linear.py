@@ -121,7 +121,7 @@ class Linear(Shard):
     def gathered(self, x: Value) -> Value:
         """All of the columns, on every rank."""
         y = self(x)
-        return y if self.ranks == 1 else all_gather_along(y, self.mapping.tp_group, self.kernel.gather_axis)
+        return y if self.ranks == 1 else all_gather_along(y, self.ranks, self.kernel.gather_axis)
 
 
 class RowLinear(Shard):
@@ -134,7 +134,7 @@ class RowLinear(Shard):
         y = self._summed_by_gemm(x)
         if y is None:
             y = self.product(x)
-            y = all_reduce(y, self.mapping.tp_group, unfused)[0] if self.ranks > 1 else y
+            y = all_reduce(y, unfused)[0] if self.ranks > 1 else y
         return self.add_bias(y)
 
     def partial(self, x: Value) -> Value:
@@ -168,5 +168,5 @@ class RowLinear(Shard):
                 problem = f"TensorRT-LLM cannot fuse the all-reduce of {self.path} here, because it has a bias."
                 raise self.failure(problem, "Use --reduce_fusion disable.", "flag-conflict")
             fusion = dataclasses.replace(fusion, bias=self.bias.value)
-        normalized, residual = all_reduce(y, self.mapping.tp_group, fusion)
+        normalized, residual = all_reduce(y, fusion)
         return normalized, residual

@@ -13,6 +13,7 @@ from trtllm_lens.backends.tensorrt.embedded.layers.mlp import MLP
 from trtllm_lens.backends.tensorrt.embedded.layers.routing import SPARSE_MIXER, route
 from trtllm_lens.backends.tensorrt.embedded.limits import divisors, unsupported
 from trtllm_lens.backends.tensorrt.embedded.module import Module, scoped
+from trtllm_lens.backends.tensorrt.embedded.places import Place
 from trtllm_lens.backends.tensorrt.embedded.quant_modes import (
     QuantMode,
     has_smooth_quant_plugins,
@@ -97,18 +98,18 @@ class MixtureOfExperts(Module):
 
     @scoped
     def fused(self, x: Value, fusion: ReduceFusion) -> tuple[Value, Value]:
-        normalized, residual = all_reduce(self._routed(x)[0], self.mapping.tp_group, fusion)
+        normalized, residual = all_reduce(self._routed(x)[0], fusion)
         return normalized, residual
 
     @scoped
     def scattered(self, x: Value, residual: Value) -> Value:
         """With --pp_reduce_scatter, each rank keeps one share of a stage's output, to send to the next stage."""
         flat = (self._routed(x)[0] + (residual if self.mapping.tp_rank == 0 else 0)).reshape(-1)
-        share = reduce_scatter(flat, self.mapping.tp_group) if self.mapping.tp_size > 1 else flat
+        share = reduce_scatter(flat) if self.mapping.tp_size > 1 else flat
         return share.reshape(-1, self.config.hidden_size // self.mapping.tp_size)
 
     def _summed(self, x: Value) -> Value:
-        return all_reduce(x, self.mapping.tp_group)[0] if self.mapping.tp_size > 1 else x
+        return all_reduce(x)[0] if self.mapping.tp_size > 1 else x
 
     def _routed(self, x: Value, side_stream: bool = False) -> list[Value]:
         """This rank's term of the output. On a side stream, also `x` again, for what runs meanwhile."""
@@ -151,9 +152,9 @@ class MixtureOfExperts(Module):
             **(self.fc.group_fields if self.traits.has_groupwise_experts else {}),
             "use_bias": int(self.has_bias),
             "tp_size": mapping.moe_tp_size,
-            "tp_rank": mapping.moe_tp_rank,
+            "tp_rank": Place.MOE_TP_RANK,
             "ep_size": mapping.moe_ep_size,
-            "ep_rank": mapping.moe_ep_rank,
+            "ep_rank": Place.MOE_EP_RANK,
             "force_determinism": 0,
             "side_stream_id": _SIDE_STREAM if side_stream else 0,
             "use_lora": int(lora_type is not None),

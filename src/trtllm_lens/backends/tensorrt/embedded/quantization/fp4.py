@@ -59,7 +59,7 @@ class Nvfp4(LinearKernel):
             problem = f"With NVFP4, --gemm_allreduce_plugin must run in the model's type, {dtype}."
             raise self.layer.failure(problem, f"Use --gemm_allreduce_plugin {dtype}.", "plugin-type")
         weight = Scaled(self.weight.value, self.tiled_scales.value)
-        return gemm_all_reduce(self._quantized(x), weight, self.layer.mapping.tp_group, dtype, self.alpha.value)
+        return gemm_all_reduce(self._quantized(x), weight, dtype, self.alpha.value)
 
     def adapter_input(self, x: Value) -> Value:
         fix = "Adapt only attn_q, attn_k and attn_v, or use another quant_algo."

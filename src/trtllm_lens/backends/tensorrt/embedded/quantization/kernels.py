@@ -117,7 +117,7 @@ class LinearKernel:
         if layer.dtype == "float32":
             problem = f"--gemm_allreduce_plugin has no float32, and {layer.path} is of that type."
             raise layer.failure(problem, "Remove --gemm_allreduce_plugin.", "flag-conflict")
-        return gemm_all_reduce(x, weight, layer.mapping.tp_group, layer.dtype)
+        return gemm_all_reduce(x, weight, layer.dtype)
 
     def _typed(self, plugin_flag: str, **fields: int) -> dict[str, Any]:
         return {"type_id": TYPE_IDS[self.plugins.dtype_of(plugin_flag) or self.layer.dtype], **fields}
