@@ -39,14 +39,14 @@ def find_collectives(facts: Facts, parallelism: Parallelism) -> Collectives:
     network = facts.network
     exchanges, unread = [], []
     counts: Counter[tuple[str, str, tuple[int, ...], int]] = Counter()
-    for index in facts.compute:
+    for index, named in zip(facts.collectives, facts.by_layer(_named_group, facts.collectives), strict=True):
         layer = network.layers[index]
         operator = operator_of(layer)
-        if not operator.collective or operator.data >= len(layer.inputs):
+        if operator.data >= len(layer.inputs):
             continue
         if (data := layer.inputs[operator.data]) is None:
             continue
-        tensor, group = network.tensors[data], _peers(layer, network, parallelism)
+        tensor, group = network.tensors[data], named or _peers(layer, network, parallelism)
         if group:
             paired = operator.kind in _TRANSFERS
             exchanges.append(Exchange(layer.op, group, tensor.dtype, tensor.shape, layer.module, index, paired))
@@ -56,6 +56,14 @@ def find_collectives(facts: Facts, parallelism: Parallelism) -> Collectives:
         counts[layer.op, any_block(layer.module), group, values * DTYPE_BITS[tensor.dtype] // 8] += 1
     traffic = (Traffic(name, module, count, group, size) for (name, module, group, size), count in counts.items())
     return Collectives(tuple(exchanges), tuple(traffic), tuple(dict.fromkeys(unread)))
+
+
+def _named_group(layer: Layer) -> tuple[int, ...]:
+    """The ranks of a collective that names them all, and so has the same on whichever rank it is issued."""
+    if operator_of(layer).kind not in _TRANSFERS:
+        with suppress(FieldError):
+            return fields_of(layer).peers(0)
+    return ()
 
 
 def _peers(layer: Layer, network: Network, parallelism: Parallelism) -> tuple[int, ...]:

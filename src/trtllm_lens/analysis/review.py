@@ -26,7 +26,7 @@ def review(network: Network) -> Review:
         memory=replace(inspected.memory, rank=network.rank, collectives=collectives.traffic),
         not_checked=inspected.not_checked + collectives.not_checked,
         world_size=network.world_size,
-        blocks=count_blocks(facts),
+        blocks=facts.kept(count_blocks, lambda: count_blocks(facts)),
         exchanges=collectives.exchanges,
         unread_collectives=frozenset(collectives.unread),
     )

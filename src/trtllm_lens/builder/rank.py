@@ -16,7 +16,6 @@ from trtllm_lens.backends.base import Built
 from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.facts import Facts
-from trtllm_lens.graph.file import encode
 from trtllm_lens.graph.network import Network
 from trtllm_lens.graph.totals import Totals, totals
 from trtllm_lens.outputs import CONFIG_MARK, write_own
@@ -99,7 +98,7 @@ def finish_rank(
     missed_focus = None
     if pictures:
         picture, missed_focus = _picture(network, pictures, timed(network, policy.usage, "context", overlay))
-        contents: dict[str, bytes | str] = {"svg": picture.svg, "dot": picture.dot, "json": encode(network)}
+        contents: dict[str, bytes | str] = {"svg": picture.svg, "dot": picture.dot, "json": Facts.of(network).encoded()}
         if generation := generation_step(network) or (policy.usage and network):
             marks = with_faults(in_generation(policy.applied(marked), network))
             picture = _picture(generation, pictures, timed(generation, policy.usage, "generation", marks))[0]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from trtllm_lens.dtypes import DTYPE_BITS
 from trtllm_lens.graph.dims import infer_dims, volume
+from trtllm_lens.graph.file import encode, encode_part
 from trtllm_lens.graph.modules import ModuleNode, module_tree
-from trtllm_lens.graph.network import Input, Network
+from trtllm_lens.graph.network import Input, Layer, Network
 from trtllm_lens.graph.order import find_producers, live_layers
-from trtllm_lens.graph.placeless import Placeless, without_place
+from trtllm_lens.graph.placeless import Placeless, is_moved, without_place
 from trtllm_lens.graph.roles import Role, find_origins, find_roles
 from trtllm_lens.graph.views import Views, bookkeeping, follow_views
 from trtllm_lens.graph.weights import Weight, find_weights
@@ -30,8 +31,11 @@ _SHARED = (
     "order",
     "positions",
     "consumers",
+    "outputs",
+    "inputs",
     "roles",
     "compute",
+    "collectives",
     "origins",
     "views",
     "dims",
@@ -72,7 +76,7 @@ class Facts:
         """Whether the other is another rank, identical to this one."""
         ours, theirs = self.network, other.network
         likely = ours.rank != theirs.rank and len(ours.layers) == len(theirs.layers)
-        if likely and ours.layers is theirs.layers and ours.tensors is theirs.tensors:
+        if likely and is_moved(ours, theirs, other.placeless.placed):
             self.placeless = other.placeless._replace(network=replace(ours, layers=other.placeless.network.layers))
         return likely and self.placeless.digest == other.placeless.digest
 
@@ -82,6 +86,30 @@ class Facts:
             self._kept[key] = work()
         result: _Result = self._kept[key]
         return result
+
+    def by_layer(self, work: Callable[[Layer], _Result], indices: Iterable[int]) -> list[_Result]:
+        """What a function of the layer alone gives for each. A derived rank pays only for those that it replaced."""
+        known: dict[int, tuple[Layer, _Result]] = self.kept(work, dict)
+        layers, results = self.network.layers, []
+        for index in indices:
+            entry = known.get(index)
+            if entry is None or entry[0] is not layers[index]:
+                entry = known[index] = layers[index], work(layers[index])
+            results.append(entry[1])
+        return results
+
+    def encoded(self) -> bytes:
+        """The network's file, of which identical ranks encode what they share once."""
+        network = self.network
+        shared = self.kept(
+            encode, lambda: {x: encode_part(getattr(network, x)) for x in ("modules", "tensors", "inputs")}
+        )
+        return encode(network, shared | {"layers": self.by_layer(encode_part, range(len(network.layers)))})
+
+    @cached_property
+    def collectives(self) -> list[int]:
+        """The live layers that exchange tensors with other ranks, in data order."""
+        return [index for index in self.compute if operator_of(self.network.layers[index]).collective]
 
     def carried_to(self, network: Network) -> Facts:
         """The same results for a network that differs only in settings that no pass reads."""

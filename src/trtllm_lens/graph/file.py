@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -40,10 +41,19 @@ class _Preamble(msgspec.Struct):
     version: Any = None
 
 
-def encode(network: Network) -> bytes:
-    """The file's content: strict JSON, the same bytes for the same network."""
+def encode(network: Network, ready: Mapping[str, Any] | None = None) -> bytes:
+    """The file's content: strict JSON, the same bytes for the same network.
+
+    `ready` holds its layers, and any other fields, where the caller has them from `encode_part` already.
+    """
+    spelled = replace(_spell_network(replace(network, layers=())), **ready) if ready else _spell_network(network)
     header = b'{"format":"%s","version":%d,' % (FORMAT.encode(), VERSION)
-    return b"".join((header, memoryview(msgspec.json.encode(_spell_network(network)))[1:], b"\n"))
+    return b"".join((header, memoryview(msgspec.json.encode(spelled))[1:], b"\n"))
+
+
+def encode_part(part: Any) -> msgspec.Raw:
+    """A layer, or a field of a network that holds no floats, as it stands in the file."""
+    return msgspec.Raw(msgspec.json.encode(_spell_layer(part) if isinstance(part, Layer) else part))
 
 
 def read_network(path: StrPath) -> Network:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
+import operator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -43,18 +46,57 @@ def without_place(network: Network) -> Placeless:
     seen: dict[str, dict[str, int]] = {}
     for index, layer in enumerate(layers):
         if (layer.plugin or layer.arguments) and (own := place_fields(layer)):
-            fields = dict(layer.plugin.fields if layer.plugin else layer.attrs)
-            for name in own:
+            numbered: dict[str, Any] = {}
+            for name, value in own.items():
                 values = seen.setdefault(name, {})
-                number = values.setdefault(repr(fields[name]), len(values))
-                is_list = isinstance(fields[name], list | tuple)
-                fields[name] = list(range(number, number + len(fields[name]))) if is_list else number
-            changed = {"plugin": Plugin(layer.plugin.type, fields)} if layer.plugin else {"attrs": fields}
-            layers[index] = replace(layer, **changed)
+                number = values.setdefault(repr(value), len(values))
+                numbered[name] = list(range(number, number + len(value))) if isinstance(value, list | tuple) else number
+            layers[index] = _with_fields(layer, numbered)
             placed.append(index)
     content = (network.modules, network.tensors, network.inputs, network.outputs, layers)
     digest = hashlib.sha256(_exact_bytes(content)).hexdigest()[:20]
     return Placeless(replace(network, layers=tuple(layers)), placed, digest)
+
+
+def is_moved(network: Network, other: Network, placed: Sequence[int]) -> bool:
+    """Whether a network was derived from the other, whose `placed` layers are given, by a change of places alone.
+
+    Where that holds, `without_place` would give both the same, at many times the cost.
+    """
+    if any(getattr(network, name) is not getattr(other, name) for name in ("modules", "tensors", "inputs", "outputs")):
+        return False
+    replaced = list(itertools.compress(itertools.count(), map(operator.is_not, network.layers, other.layers)))
+    if len(network.layers) != len(other.layers) or not set(placed).issuperset(replaced):
+        return False
+    moved = set()
+    for index in replaced:
+        ours, theirs = place_fields(network.layers[index]), place_fields(other.layers[index])
+        if _with_fields(other.layers[index], ours) != network.layers[index] or ours.keys() != theirs.keys():
+            return False
+        moved.update(name for name in ours if ours[name] != theirs[name])
+    return all(_stay_apart(name, network, other, placed) for name in moved)
+
+
+def _stay_apart(name: str, network: Network, other: Network, placed: Sequence[int]) -> bool:
+    """Whether the values of one field are numbered alike: those that are equal in one network are so in the other."""
+    pairs = set()
+    for index in placed:
+        if name in (ours := _fields(network.layers[index])):
+            value, old = ours[name], _fields(other.layers[index])[name]
+            if type(value) is not type(old) or (isinstance(value, list | tuple) and len(value) != len(old)):
+                return False
+            pairs.add((repr(value), repr(old)))
+    return len(pairs) == len({value for value, _ in pairs}) == len({old for _, old in pairs})
+
+
+def _fields(layer: Layer) -> dict[str, Any]:
+    return layer.plugin.fields if layer.plugin else layer.attrs
+
+
+def _with_fields(layer: Layer, changed: dict[str, Any]) -> Layer:
+    if layer.plugin:
+        return replace(layer, plugin=Plugin(layer.plugin.type, layer.plugin.fields | changed))
+    return replace(layer, attrs=layer.attrs | changed)
 
 
 def _exact_bytes(content: Any) -> bytes:

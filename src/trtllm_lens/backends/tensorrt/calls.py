@@ -38,13 +38,6 @@ class Call(Struct, frozen=True):
     def finding(self, code: str, severity: Severity, message: str, fix: str = "", *changes: Change) -> Finding:
         return Finding(code, severity, self.module, message, fix, self.layers, changes=changes)
 
-    def peers(self, rank: int) -> tuple[int, ...] | None:
-        """The ranks of a collective, or None where its fields do not give them."""
-        try:
-            return self.fields.peers(rank)
-        except FieldError:
-            return None
-
 
 def readable(results: Iterable[T]) -> Iterator[T]:
     """A rule's results, up to where it needs a field that cannot be read. `find_calls` names every such field."""

@@ -25,7 +25,7 @@ def measure_memory(facts: Facts, calls: Sequence[Call], build: Build) -> Memory:
     cache, logits = _kv_cache(facts, calls), logits_of(facts)
     gathers = bool(build.flags and build.flags.gather_context_logits)
     memory = Memory(
-        rank=facts.network.rank,
+        rank=0,  # Identical ranks share it, and `review` gives each its number.
         weights_bytes=totals(facts).weight_bytes + _tied_bytes(facts),
         kv_bytes_per_token=cache[0] if cache else None,
         kv_tokens_at_max=cache[1] if cache else None,

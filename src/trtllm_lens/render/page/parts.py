@@ -13,7 +13,7 @@ import msgspec
 
 from trtllm_lens.analysis.fusions.report import Trial
 from trtllm_lens.graph.facts import Facts
-from trtllm_lens.graph.network import Network
+from trtllm_lens.graph.network import Layer, Network
 from trtllm_lens.graph.placeless import place_fields
 from trtllm_lens.ops import summary_of
 from trtllm_lens.printable import clip, printable
@@ -113,12 +113,13 @@ def pack(value: Any) -> str:
     return base64.b64encode(zlib.compress(data, 5)).decode()
 
 
+def _place_card(layer: Layer) -> dict[str, Any]:
+    return {"fields": texts(place_fields(layer)), "summary": clip(summary_of(layer))}
+
+
 def _own(facts: Facts, placed: list[int], overlay: Overlay, known: Known) -> dict[str, Any]:
     network = facts.network
-    places = {}
-    for index in placed:
-        layer = network.layers[index]
-        places[index] = {"fields": texts(place_fields(layer)), "summary": clip(summary_of(layer))}
+    places = dict(zip(placed, facts.by_layer(_place_card, placed), strict=True))
     return {
         "rank": network.rank,
         "worldSize": network.world_size,

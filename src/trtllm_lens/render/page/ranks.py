@@ -10,8 +10,8 @@ from trtllm_lens.backends.tensorrt.config.mapping import Mapping
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.modules import block_of, leaf, parent_of
-from trtllm_lens.graph.network import Network
-from trtllm_lens.ops import fields_of, is_custom, operator_named, operator_of, summary_of
+from trtllm_lens.graph.network import Layer, Network
+from trtllm_lens.ops import fields_of, is_custom, operator_named, summary_of
 from trtllm_lens.printable import clip
 from trtllm_lens.releases import release_of
 
@@ -50,13 +50,7 @@ def _blocks(facts: Facts, stages: int) -> dict[str, Any] | None:
     That `offset` is None where the config does not settle it.
     """
     network = facts.network
-    lists: dict[str, set[int]] = {}
-    for path in set(map(block_of, {network.layers[index].module for index in facts.compute})) - {""}:
-        lists.setdefault(parent_of(path), set()).add(int(leaf(path)))
-    # Medusa's heads are a list too.
-    named = sorted(
-        max(lists.items(), key=lambda entry: (leaf(entry[0]) == "layers", len(entry[1])), default=("", ()))[1]
-    )
+    named = facts.kept(_block_numbers, lambda: _block_numbers(facts))
     if not named:
         return None
     offset: int | None = 0
@@ -67,6 +61,16 @@ def _blocks(facts: Facts, stages: int) -> dict[str, Any] | None:
             held = mapping.pp_layers(total, release_of(network.release))  # type: ignore[arg-type]
             offset = held.start if len(held) == len(named) else None
     return {"named": named, "offset": offset}
+
+
+def _block_numbers(facts: Facts) -> list[int]:
+    lists: dict[str, set[int]] = {}
+    for path in set(map(block_of, {facts.network.layers[index].module for index in facts.compute})) - {""}:
+        lists.setdefault(parent_of(path), set()).add(int(leaf(path)))
+    # Medusa's heads are a list too.
+    return sorted(
+        max(lists.items(), key=lambda entry: (leaf(entry[0]) == "layers", len(entry[1])), default=("", ()))[1]
+    )
 
 
 def _experts(rank: int, count: int, split: int) -> tuple[int, int] | None:
@@ -80,11 +84,14 @@ def _experts(rank: int, count: int, split: int) -> tuple[int, int] | None:
 def _collectives(facts: Facts) -> list[dict[str, Any]]:
     """Each kind of collective with its partners, and its layers."""
     found: dict[tuple[str, str], list[int]] = {}
-    for index in facts.compute:
-        layer = facts.network.layers[index]
-        if is_custom(layer) and operator_of(layer).collective:
-            found.setdefault((layer.op, clip(summary_of(layer))), []).append(index)
+    for index, kind in zip(facts.collectives, facts.by_layer(_collective_kind, facts.collectives), strict=True):
+        if kind:
+            found.setdefault(kind, []).append(index)
     return [
         {"op": op, "partners": partners, "layers": layers, "kind": operator_named(op).kind.name}
         for (op, partners), layers in found.items()
     ]
+
+
+def _collective_kind(layer: Layer) -> tuple[str, str] | None:
+    return (layer.op, clip(summary_of(layer))) if is_custom(layer) else None

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-import msgspec
 from msgspec.structs import replace
 
 from trtllm_lens.backends.tensorrt.calls import Call, find_calls, readable
@@ -18,7 +17,6 @@ from trtllm_lens.backends.tensorrt.rules.limits import check_continuous_cache, c
 from trtllm_lens.backends.tensorrt.rules.sharding import check_sharding
 from trtllm_lens.backends.tensorrt.rules.widths import check_group_size, check_types, check_widths
 from trtllm_lens.graph.facts import Facts
-from trtllm_lens.graph.network import Network
 from trtllm_lens.ops.plugins.attention import DecoderAttentionFields
 from trtllm_lens.ops.plugins.gemms import WeightOnlyFields
 from trtllm_lens.results import Finding, Memory, Review, located, merged
@@ -46,9 +44,6 @@ class BuildReview(Review, frozen=True, kw_only=True):
         return self.memory
 
 
-_latest: dict[bytes, BuildReview] = {}
-
-
 def check_configs(build: Build) -> Iterator[Finding]:
     yield from check_sharding(build)
     if build.flags:
@@ -69,27 +64,13 @@ def foresee_needs(build: Build) -> tuple[Need, ...]:
 
 
 def inspect_network(facts: Facts, build: Build) -> BuildReview:
-    """Tensor-parallel ranks differ in nothing that a rule reads, and come one after another, so they share a review."""
-    calls, unread = find_calls(facts)
-    key = _review_key(facts.network, calls, unread)
-    if key not in _latest:
-        _latest.clear()
-        _latest[key] = _inspect(facts, build, calls, unread)
-    return _latest[key]
+    """No rule reads a rank's place, so the identical ranks of one build share a review."""
+    review = facts.kept(inspect_network, lambda: _inspect(facts, build))
+    return review if review.deployment == build else _inspect(facts, build)
 
 
-def _review_key(network: Network, calls: Sequence[Call], unread: Sequence[str]) -> bytes:
-    """All that a review rests on."""
-    layers = [(x.op, x.module, x.inputs, x.outputs, x.attrs, x.value, x.parameter) for x in network.layers]
-    bare = replace(network, rank=0, layers=(), modules={})
-    try:
-        return msgspec.json.encode((bare, layers, calls, unread), enc_hook=repr)
-    except UnicodeEncodeError:  # A file can spell half a surrogate pair.
-        return ascii((msgspec.structs.astuple(bare), layers, calls, unread)).encode()
-
-
-def _inspect(facts: Facts, build: Build, calls: Sequence[Call], unread: Sequence[str]) -> BuildReview:
-    not_checked = list(unread)
+def _inspect(facts: Facts, build: Build) -> BuildReview:
+    calls, not_checked = find_calls(facts)
     if build.unread:
         not_checked.insert(0, f"{_BY_CONFIG}: {build.unread}.")
     elif build.flags is None:
