@@ -11,6 +11,7 @@ from trtllm_lens.graph.network import Network
 
 # A part of a path that is a number. The first is the block's; a later one is an expert's, or a step's in a list.
 _NUMBER = re.compile(r"(?<![^.])[0-9]{1,9}(?![^.])")
+DRAFT_MODULE = "draft_model"  # It holds the layers that propose the tokens of speculative decoding.
 
 
 @dataclass(slots=True)

@@ -72,7 +72,7 @@ class Serving(Deployment):
     ) -> Serving:
         """`origin` names the model's config in errors."""
         options = read_options(stated, "options")
-        config = {**model_config, **(options.model_kwargs or {})}
+        config = _overridden(model_config, options)
         model = ModelSpec.read(config)
         return cls(
             model=model,
@@ -104,12 +104,16 @@ class Serving(Deployment):
         stated = with_options(self.stated, as_option_keys(change))
         release = named_release(change["release"]) if "release" in change else self.release
         options = read_options(stated, "options")
-        config = {**self.model_config, **(options.model_kwargs or {})}
-        resolved = _resolved(stated, options, self.model, config, release, self.gpu)
+        resolved = _resolved(stated, options, self.model, _overridden(self.model_config, options), release, self.gpu)
         return dataclasses.replace(self, release=release, **resolved)
 
     def on(self, gpu: Gpu) -> Serving:
         return dataclasses.replace(self, gpu=gpu, parallelism=self.options.parallelism(gpu.node_size))
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The model's config, as `model_kwargs` changes it."""
+        return _overridden(self.model_config, self.options)
 
     @property
     def resolved_options(self) -> dict[str, Any]:
@@ -178,6 +182,10 @@ class Serving(Deployment):
 def as_option_keys(change: Change) -> dict[str, Any]:
     """A change under the keys of the YAML file, with a dot for each level. The release is no option."""
     return {_OPTION_OF_SETTING.get(name, name): value for name, value in change.items() if name != "release"}
+
+
+def _overridden(model_config: Mapping[str, Any], options: Options) -> dict[str, Any]:
+    return {**model_config, **(options.model_kwargs or {})}
 
 
 def _resolved(

@@ -4,9 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from msgspec.structs import replace
+
+from trtllm_lens.backends.pytorch.deployment import Serving
+from trtllm_lens.backends.pytorch.speculation import EAGLE3, MTP
 from trtllm_lens.graph.modules import block_number
 from trtllm_lens.graph.network import Cache, Layer
 from trtllm_lens.ops.torch import definitions
+from trtllm_lens.spec.validation import MAX_LAYERS
 
 _FP4_GROUP = 16
 _INDEX_GROUP, _INDEX_SCALE_BYTES = 128, 4  # The indexer's keys are FP8, with a float32 scale for each group.
@@ -25,6 +30,16 @@ def find_caches(layers: Sequence[Layer], dtype: str, state_dtype: str) -> Iterat
         elif layer.type in _RECURRENT:
             shape = attrs["num_heads"], attrs["head_size"], attrs["state_size"]
             yield Cache(_block(layer), "ssm", state_dtype, shape, "request")
+
+
+def with_draft_runs(caches: tuple[Cache, ...], blocks: int, deployment: Serving) -> tuple[Cache, ...]:
+    """Some releases reserve a block's cache for each run of MTP or Eagle3. The target has so many `blocks`."""
+    speculation, drafts = deployment.speculation, sorted({cache.block for cache in caches if cache.block >= blocks})
+    if not (drafts and deployment.release.caches_each_draft_run and speculation.kind in (MTP, EAGLE3)):
+        return caches
+    last = [cache for cache in caches if cache.block == drafts[-1]]
+    more = range(1, min(speculation.runs, MAX_LAYERS) - len(drafts) + 1)
+    return (*caches, *(replace(cache, block=cache.block + step) for step in more for cache in last))
 
 
 def _block(layer: Layer) -> int:

@@ -44,6 +44,29 @@ class EditedNetwork:
         self._before.setdefault(index, []).append(Layer(name, "CONSTANT", module, (), (tensor,), parameter=path))
         return tensor
 
+    def insert(
+        self,
+        index: int,
+        op: str,
+        module: str,
+        given: Sequence[tuple[str, int]],
+        result: Tensor,
+        attrs: Mapping[str, Any] = {},
+        view: bool = False,
+    ) -> int:
+        """A new layer just before the one at `index`, which reads the tensors that are `given` with their arguments."""
+        name = f"{module}/{op}_{len(self.tensors)}".lstrip("/")
+        output = self.new(replace(result, name=f"{name}_output_0"))
+        arguments, inputs = zip(*given, strict=True)
+        added = Layer(name, op, module, inputs, (output,), dict(attrs), arguments=arguments, view=view)
+        self._before.setdefault(index, []).append(added)
+        return output
+
+    def reroute(self, index: int, old: int, new: int) -> None:
+        """The layer reads the new tensor in place of the old."""
+        layer = self.layers[index]
+        self.layers[index] = replace(layer, inputs=tuple(new if tensor == old else tensor for tensor in layer.inputs))
+
     def precede(
         self,
         index: int,

@@ -12,12 +12,13 @@ from msgspec.structs import replace
 
 from trtllm_lens.backends.base import Built, Prepared
 from trtllm_lens.backends.choice import PYTORCH
-from trtllm_lens.backends.pytorch.definition.caches import find_caches
+from trtllm_lens.backends.pytorch.definition.caches import find_caches, with_draft_runs
 from trtllm_lens.backends.pytorch.definition.definition import STEP_TOKENS
+from trtllm_lens.backends.pytorch.definition.draft_model import with_draft_model
 from trtllm_lens.backends.pytorch.definition.editing import EditedNetwork
 from trtllm_lens.backends.pytorch.definition.library import DEFINITIONS
 from trtllm_lens.backends.pytorch.definition.model import DefinedModel
-from trtllm_lens.backends.pytorch.definition.quantizing import add_latent_copies, quantize
+from trtllm_lens.backends.pytorch.definition.quantizing import store_weights
 from trtllm_lens.backends.pytorch.definition.sharding import Sharding
 from trtllm_lens.backends.pytorch.definition.stages import for_rank, stage_network, stage_of_blocks
 from trtllm_lens.backends.pytorch.flags import DEPLOYMENT_FLAGS
@@ -46,7 +47,6 @@ _UNREAD = (
     "_name_or_path",
     "name_or_path",
 )
-_CACHE_TYPES = {"FP8": "fp8", "NVFP4": "fp4", "INT8": "int8"}
 _READ = (
     *(flag.option.partition(".")[0] for flag in DEPLOYMENT_FLAGS),
     *("moe_tensor_parallel_size", "pp_partition", "enable_attention_dp", "attn_backend", "moe_config", "model_kwargs"),
@@ -86,11 +86,9 @@ class DefinitionBuild(Prepared):
 
     def build(self, ranks: Sequence[int]) -> Iterator[Built]:
         deployment, parallelism = self._deployment, self._deployment.parallelism
-        config = {**deployment.model_config, **(deployment.options.model_kwargs or {})}
-        model = DEFINITIONS.model(_architecture(config), self._origin, self._verbose)
-        if fault := next(
-            (x for x in (*check_layout(deployment), *check_load_balancer(deployment)) if x.is_fault), None
-        ):
+        model = self._define(deployment.config, self._origin)
+        findings = (*check_layout(deployment), *check_load_balancer(deployment))
+        if fault := next((finding for finding in findings if finding.is_fault), None):
             raise BuildError(fault.message, fault.fix, code=fault.code)
         if (
             parallelism.pp_size > len(stages := stage_of_blocks(model.blocks, parallelism))
@@ -104,18 +102,23 @@ class DefinitionBuild(Prepared):
                 built = {stage: self._stage(model, stages, stage)}
             yield Built(for_rank(built[stage], rank, parallelism), (*self._notes, *_left_out(model)))
 
+    def _define(self, config: Mapping[str, Any], origin: str) -> DefinedModel:
+        return DEFINITIONS.model(_architecture(config), origin, self._verbose)
+
     def _stage(self, model: DefinedModel, stages: list[int], stage: int) -> Network:
         deployment, parallelism, dtype = self._deployment, self._deployment.parallelism, model.facts.dtype
         edited = EditedNetwork(model.flow)
         Sharding(model, deployment, edited, stage).apply()
-        quantize(model, deployment, edited)
-        add_latent_copies(model, edited)
-        for index in model.layers_of(definitions.ATTENTION):
-            edited.set(index, cache_dtype=_CACHE_TYPES.get(deployment.kv_cache_algo, dtype))
-        network = edited.finished()
+        network, undrawn = store_weights(model, deployment, edited), None
+        if deployment.speculation.has_model:
+            try:
+                network = with_draft_model(network, model, deployment, self._define)
+            except InputError as error:
+                undrawn = str(error).rstrip(".")
         if parallelism.pp_size > 1:
             network = stage_network(network, stages, stage)
         state_dtype = deployment.options.kv_cache_config.mamba_ssm_cache_dtype
+        caches = tuple(find_caches(network.layers, dtype, dtype if state_dtype == "auto" else state_dtype))
         most = deployment.limits.max_num_tokens
         profile = Profile((1, 1), (1, min(STEP_TOKENS, most)), (1, most))
         return replace(
@@ -125,10 +128,9 @@ class DefinitionBuild(Prepared):
             release=deployment.release.version,
             world_size=self.world_size,
             model_config=self._model_config(model),
-            build_config=self._build_config(model),
+            build_config=self._build_config(model) | {UNDRAWN_DRAFT: undrawn},
             inputs=tuple(replace(entry, profiles=(profile,)) for entry in network.inputs),
-            caches=tuple(find_caches(network.layers, dtype, dtype if state_dtype == "auto" else state_dtype)),
-            parts=model.parts,
+            caches=with_draft_runs(caches, model.blocks, deployment),
         )
 
     def _model_config(self, model: DefinedModel) -> dict[str, Any]:
@@ -170,7 +172,6 @@ class DefinitionBuild(Prepared):
             "options": dict(deployment.stated),
             "server_options": deployment.server_options,
             "in_file": list(deployment.in_file),
-            UNDRAWN_DRAFT: "a definition does not show it" if deployment.speculation.has_model else None,
             "left_out": list(model.facts.left_out),
             "kept_whole": model.kept_whole if deployment.parallelism.attention_ranks > 1 else [],
         }

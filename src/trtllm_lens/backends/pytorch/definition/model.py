@@ -12,6 +12,7 @@ from trtllm_lens.backends.pytorch.definition.splits import Splits
 from trtllm_lens.graph.modules import any_block, block_of
 from trtllm_lens.graph.network import Network
 from trtllm_lens.graph.parts import Part, outermost_part
+from trtllm_lens.ops.torch import definitions
 
 
 class DefinedModel:
@@ -34,6 +35,29 @@ class DefinedModel:
         modules = (x.module for x in weights if min(self.flow.shape(x.outputs[0])) > 1)
         unsure = (x for x in modules if self.parts.get(outermost_part(self.parts, x)) in (None, Part.MIXER))
         return list(dict.fromkeys(map(any_block, unsure)))
+
+    @functools.cached_property
+    def lookups(self) -> list[int]:
+        """The layers that look tokens up in the embedding."""
+        return [x for x in self.layers_of(definitions.EMBEDDING) if self.flow.layers[x].module == self.facts.embedding]
+
+    @functools.cached_property
+    def heads(self) -> list[int]:
+        """The products that give the logits."""
+        return [x for x in self.layers_of(definitions.LINEAR) if self.flow.layers[x].module == self.facts.head]
+
+    @functools.cached_property
+    def last_hidden(self) -> int:
+        """The last tensor that has a row for every token, and not only for each request's last."""
+        made = (tensor for layer in reversed(self.flow.layers) for tensor in layer.outputs)
+        tensors = self.flow.network.tensors
+        return next(x for x in made if any(size.name == "num_tokens" for size in tensors[x].extents))
+
+    def result_of(self, block: int) -> int:
+        """The hidden states that a block hands on."""
+        return next(x for x in reversed(self.flow.layers) if x.inputs and self.flow.blocks[x.module] == block).outputs[
+            0
+        ]
 
     def layers_of(self, op: str) -> list[int]:
         return self._by_type.get(op, [])

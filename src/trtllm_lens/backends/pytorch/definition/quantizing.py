@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Collection
+
 from msgspec.structs import replace
 
 from trtllm_lens.backends.pytorch.definition.definition import argument
@@ -12,13 +14,29 @@ from trtllm_lens.backends.pytorch.deployment import Serving
 from trtllm_lens.backends.pytorch.releases import LATENT_COPIES, MXFP4_PADDING
 from trtllm_lens.errors import Unsupported
 from trtllm_lens.graph.modules import block_of
+from trtllm_lens.graph.network import Network
 from trtllm_lens.graph.parts import Part, outermost_part
 from trtllm_lens.ops.torch import definitions
 from trtllm_lens.ops.torch.definitions import WEIGHT_FORMATS
 from trtllm_lens.spec.quantization import MXFP4, Scheme
 
+_CACHE_TYPES = {"FP8": "fp8", "NVFP4": "fp4", "INT8": "int8"}
+# From a module's path, the names under which the checkpoint may list it.
+StoredNames = Callable[[str], Collection[str]]
 
-def quantize(model: DefinedModel, deployment: Serving, edited: EditedNetwork) -> None:
+
+def store_weights(
+    model: DefinedModel, deployment: Serving, edited: EditedNetwork, names: StoredNames = lambda path: [path]
+) -> Network:
+    """The sharded network, finished with the types in which a rank keeps its weights and its cache."""
+    _quantize(model, deployment, edited, names)
+    _add_latent_copies(model, edited)
+    for index in model.layers_of(definitions.ATTENTION):
+        edited.set(index, cache_dtype=_CACHE_TYPES.get(deployment.kv_cache_algo, model.facts.dtype))
+    return replace(edited.finished(), parts=model.parts)
+
+
+def _quantize(model: DefinedModel, deployment: Serving, edited: EditedNetwork, names: StoredNames) -> None:
     """Routers, gates of one column and tied tables are never quantized."""
     if not deployment.quantization.stated.algo:
         return
@@ -26,7 +44,7 @@ def quantize(model: DefinedModel, deployment: Serving, edited: EditedNetwork) ->
 
     def scheme_of(path: str, is_experts: bool = False) -> Scheme:
         scheme = deployment.quantization.scheme_of(
-            {path, facts.stored_names.get(path, path)}, is_experts, bool(block_of(path))
+            {*names(path), *names(facts.stored_names.get(path, path))}, is_experts, bool(block_of(path))
         )
         scheme = scheme._replace(algo=deployment.mxfp4_algo) if scheme.algo == MXFP4 else scheme
         if scheme.algo and scheme.algo not in WEIGHT_FORMATS:
@@ -105,7 +123,7 @@ def _store(
     return {prefix + own: edited.parameter(index, stem + own, *scale) for own, scale in scales.items()}
 
 
-def add_latent_copies(model: DefinedModel, edited: EditedNetwork) -> None:
+def _add_latent_copies(model: DefinedModel, edited: EditedNetwork) -> None:
     """For generation, TensorRT-LLM keeps the weight that expands a latent a second time, arranged by head."""
     for index in model.layers_of(definitions.ATTENTION):
         layer = edited.layers[index]

@@ -61,6 +61,32 @@ class Sharding:
             if exchange is not ExpertExchange.SUM:
                 self._exchange_tokens(index, *_EXCHANGES[exchange])
 
+    @property
+    def attention_group(self) -> list[int]:
+        return self._group[: self._parallelism.attention_ranks]
+
+    def share_head(self) -> None:
+        """With attention DP, a node's ranks gather their rows, and each takes a slice of a draft's head.
+
+        Every rank still holds the whole head (`LMHead` in modules/embedding.py).
+        """
+        edited, parallelism, module = self._edited, self._parallelism, parent_of(self._model.facts.head)
+        group = self._group[: math.gcd(parallelism.batches, parallelism.gpus_per_node)]
+        if len(group) == 1:
+            return
+        for index in self._model.heads:
+            layer = edited.layers[index]
+            rows, table, logits = (edited.tensors[x or 0] for x in (*layer.inputs[:2], layer.outputs[0]))
+            share = -(-table.shape[0] // len(group))
+            edited.precede(index, definitions.ALL_GATHER, module, [0], [_scaled(rows, 0, len(group), 1)], group=group)
+            sliced = replace(table, shape=(share, *table.shape[1:]))
+            own = edited.insert(
+                index, definitions.SLICE, layer.module, [("self", layer.inputs[1] or 0)], sliced, view=True
+            )
+            edited.reroute(index, layer.inputs[1] or 0, own)
+            edited.tensors[layer.outputs[0]] = _scaled(logits, 0, len(group), 1)
+            edited.resize(layer.outputs[0], -1, share)
+
     def _split_tensors(self) -> None:
         edited, flow = self._edited, self._model.flow
         shards: dict[tuple[Split, tuple[int, ...]], int] = {}
@@ -127,8 +153,7 @@ class Sharding:
     def _split_vocabulary(self) -> None:
         """Both tables are split by token, and padded to divide."""
         edited, facts, flow = self._edited, self._model.facts, self._model.flow
-        heads = [x for x in self._model.layers_of(definitions.LINEAR) if flow.layers[x].module == facts.head]
-        lookups = [x for x in self._model.layers_of(definitions.EMBEDDING) if flow.layers[x].module == facts.embedding]
+        heads, lookups = self._model.heads, self._model.lookups
         tables = {flow.layers[index].inputs[1] for index in heads}
         if self._deployment.model.architecture in WHOLE_EMBEDDING:
             lookups = [index for index in lookups if flow.layers[index].inputs[0] in tables]

@@ -22,7 +22,10 @@ def stage_of_blocks(blocks: int, parallelism: Parallelism) -> list[int]:
 
 
 def stage_network(network: Network, stages: list[int], stage: int) -> Network:
-    """What depends on no weight, such as RoPE's angles, each stage works out for itself."""
+    """What depends on no weight, such as RoPE's angles, each stage works out for itself.
+
+    A draft model's blocks are numbered after the target's, and run in the last stage.
+    """
     flow = Dataflow(network)
     made: dict[int | None, int] = {}  # The stage that computes each tensor, and the last that reads it.
     needed: dict[int | None, int] = {}
@@ -30,7 +33,10 @@ def stage_network(network: Network, stages: list[int], stage: int) -> Network:
     for layer in network.layers:
         is_computed = bool(layer.inputs) and not flow.weighted.isdisjoint(layer.outputs)
         if is_computed and (block := flow.blocks[layer.module]) is not None:
-            current, home = max(current, stages[block]), home or parent_of(parent_of(block_of(layer.module)))
+            current, home = (
+                max(current, stages[min(block, len(stages) - 1)]),
+                home or parent_of(parent_of(block_of(layer.module))),
+            )
         if is_computed:
             made.update(dict.fromkeys(layer.outputs, current))
             needed.update(dict.fromkeys(layer.inputs, current))
