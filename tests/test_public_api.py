@@ -8,7 +8,7 @@ from trtllm_lens.trt.runtime import tensorrt
 PUBLIC = """BuildConfig BuildError Engine Graph InputError LLaMAForCausalLM LensError LoraConfig PluginConfig
 PretrainedConfig SideTable __version__ build load model_class parallel_build visualize walk
 FalconForCausalLM GemmaForCausalLM GPTForCausalLM Phi3ForCausalLM QWenForCausalLM
-check diff dry_serve fusions plan PlanResult CheckResult DiffResult FusionsResult"""
+migrate MigrateResult check diff dry_serve fusions plan PlanResult CheckResult DiffResult FusionsResult"""
 
 
 def test_the_public_names_are_the_listed_ones():

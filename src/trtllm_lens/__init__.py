@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from trtllm_lens.api.diffing import DiffResult, diff
     from trtllm_lens.api.engine import Engine
     from trtllm_lens.api.fusing import FusionsResult, fusions
+    from trtllm_lens.api.migrating import MigrateResult, migrate
     from trtllm_lens.api.opening import load
     from trtllm_lens.api.planning.plan import plan
     from trtllm_lens.api.planning.results import PlanResult
@@ -44,6 +45,7 @@ _HOMES = {
     "api.checking": "check dry_serve",
     "api.diffing": "DiffResult diff",
     "api.fusing": "FusionsResult fusions",
+    "api.migrating": "MigrateResult migrate",
     "api.opening": "load",
     "builder.results": "CheckResult",
     "api.building": "build parallel_build",
@@ -74,6 +76,7 @@ __all__ = [
     "LLaMAForCausalLM",
     "LensError",
     "LoraConfig",
+    "MigrateResult",
     "Phi3ForCausalLM",
     "PlanResult",
     "PluginConfig",
@@ -87,6 +90,7 @@ __all__ = [
     "dry_serve",
     "fusions",
     "load",
+    "migrate",
     "model_class",
     "parallel_build",
     "plan",

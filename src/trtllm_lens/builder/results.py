@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from trtllm_lens.builder.rank import RankReport
+from trtllm_lens.render.check_report import check_sections, origin_line, tally
+from trtllm_lens.render.markdown import to_markdown
+from trtllm_lens.render.sections import Line, Section
 from trtllm_lens.results import Finding, Fit, Memory, Verdict
 
 if TYPE_CHECKING:
@@ -66,6 +69,12 @@ class CheckResult:
     @property
     def not_checked(self) -> tuple[str, ...]:
         return self.verdict.not_checked
+
+    def to_markdown(self) -> str:
+        """The verdict as a comment for a pull request."""
+        heading = filter(None, [self.title, origin_line(self.backend, self.release, self.source)])
+        sections = [Section("", lines=[*map(Line, heading)]), *check_sections(self.verdict, self.times)]
+        return to_markdown(tally(self.verdict), sections)
 
     def to_dict(self) -> dict[str, Any]:
         findings = [msgspec.to_builtins(finding) for finding in self.findings]

@@ -7,6 +7,7 @@ import argparse
 from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
 from trtllm_lens.cli.shared_flags import add_cache_flag, add_check_flags, add_workers_flag, workload_flags
+from trtllm_lens.errors import UsageError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add_workers_flag(parser)
     add_check_flags(parser)
+    parser.add_argument("--markdown", action="store_true", help="print Markdown, for a comment on a pull request")
     add_model_flags(parser)
     add_cache_flag(parser)
     add_serve_flags(parser, "by the settings, or else by the model's format")
@@ -25,8 +27,11 @@ def run(args: argparse.Namespace) -> int:
     from trtllm_lens.api.checking import check
     from trtllm_lens.cli.progress import reported
 
+    if args.json and args.markdown:
+        raise UsageError("--json and --markdown each say what to print. Remove one.")
     options = {name: getattr(args, name) for name in ("gpu", "strict", "ignore", "workers")} | workload_flags(args)
     return reported(
         lambda progress: check(args.paths, progress=progress, **options, **model_flags(args) | serve_flags(args)),
         args.json,
+        as_markdown=args.markdown,
     )

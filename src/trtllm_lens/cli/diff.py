@@ -12,7 +12,7 @@ from trtllm_lens.analysis.diff.gate import EVENTS, FIGURE_LIMITS
 from trtllm_lens.api.diffing import TO, DiffResult, diff, picture_suffix
 from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
-from trtllm_lens.cli.shared_flags import add_workload_flags, workload_flags
+from trtllm_lens.cli.shared_flags import add_cache_flag, add_workload_flags, workload_flags
 from trtllm_lens.cli.verdict import print_sections
 from trtllm_lens.errors import InputError
 from trtllm_lens.printable import printable
@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     second.add_argument(f"--{TO}gpu", metavar="NAME", help="B's GPU")
     _add_limits(parser.add_argument_group("limits", "With any of these, they alone set the exit status."))
     add_workload_flags(parser)
+    add_cache_flag(parser)
     _add_outputs(parser.add_argument_group("output"))
     known = len(parser._actions)
     add_model_flags(parser)

@@ -78,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _lines(group: RankFusions, result: FusionsResult) -> list[str]:
     from trtllm_lens.analysis.fusions.report import table_lines
-    from trtllm_lens.cli.summary import origin_line
+    from trtllm_lens.render.check_report import origin_line
 
     network = group.network
     title = network.name

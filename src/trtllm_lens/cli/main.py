@@ -29,6 +29,7 @@ COMMANDS = {
     "check": "Say whether a build will fail, and whether it will fit.",
     "plan": "Estimate the speed of each deployment of a model, and rank them.",
     "diff": "Review a change: what differs between two deployments, and whether it keeps to limits.",
+    "migrate": "Turn a trtllm-build line into a trtllm-serve line, and compare the two.",
     "fusions": "List what is fused, what is not, and why.",
     "trace": "Run a Hugging Face model, and print or save what each module computes.",
     "compare": "Find the first module where two traces part.",
@@ -69,6 +70,8 @@ def _run(name: str, program: str, words: Sequence[str]) -> int:
     command.add_arguments(parser)
     if name == "trtllm-serve":  # Its model may stand anywhere among the flags.
         return int(command.run(parser.parse_intermixed(words)))
+    if name == "migrate":
+        words = command.own_words(words)
     if "--frontend" in parser._option_string_actions:
         return _run_with_model(command, parser, words, builds_engines=name == "build")
     return int(command.run(parser.parse_args(words)))

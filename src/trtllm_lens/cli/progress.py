@@ -18,7 +18,11 @@ _LOG_INTERVAL_SECONDS = 5
 
 
 def reported(
-    run: Callable[[Progress], CheckResult], as_json: bool, log_level: str = "info", is_check: bool = True
+    run: Callable[[Progress], CheckResult],
+    as_json: bool,
+    log_level: str = "info",
+    is_check: bool = True,
+    as_markdown: bool = False,
 ) -> int:
     """The exit status of the run. Under MPI only the first process speaks."""
     started, speaks = time.perf_counter(), current_world().is_first
@@ -30,7 +34,9 @@ def reported(
         if speaks:
             raise
         return error.exit_status
-    if speaks:
+    if speaks and as_markdown:
+        print(result.to_markdown(), end="")
+    elif speaks:
         print_result(result, as_json, log_level if brief else None, None if is_check else time.perf_counter() - started)
     return 0 if result.ok else 1
 

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from trtllm_lens.backends.choice import backend_named
 from trtllm_lens.builder.rank import RankReport
 from trtllm_lens.builder.results import CheckResult
 from trtllm_lens.cli.verdict import closing_line, finding_lines, print_json, print_sections, verdict_sections
 from trtllm_lens.graph.numbered import unnumbered
 from trtllm_lens.outputs import SPARE_PREFIX
 from trtllm_lens.printable import format_count, printable, time_text
+from trtllm_lens.render.check_report import origin_line
 from trtllm_lens.spec.notes import Note
 from trtllm_lens.terminal import number_ranges, paint, table
 
@@ -52,12 +52,6 @@ def note_lines(notes: Iterable[Note], log_level: str) -> list[str]:
         for note in notes
         if note.shown_at(log_level)
     ]
-
-
-def origin_line(backend: str, release: str, frontend: str) -> str:
-    """Names what was judged. A release or a front end that is not known is left out."""
-    parts = {"Back end": backend_named(backend).title, "Release": release, "Front end": frontend}
-    return printable(" ".join(f"{name}: {text}." for name, text in parts.items() if text))
 
 
 def _heading(result: CheckResult) -> list[str]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import sys
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from trtllm_lens.analysis.fit import fit_lines
 from trtllm_lens.printable import format_bytes, printable
+from trtllm_lens.render.check_report import tally
 from trtllm_lens.results import Finding, Memory, Verdict
 from trtllm_lens.terminal import TextStyle, number_ranges, paint, table
 
@@ -45,11 +45,7 @@ def finding_lines(findings: Iterable[Finding], stream: TextIO) -> list[str]:
 
 
 def closing_line(verdict: Verdict) -> str:
-    counts = Counter(finding.severity for finding in verdict.findings)
-    parts = [f"{counts[kind]} {kind}{'s' * (counts[kind] > 1)}" for kind in ("error", "warning") if counts[kind]]
-    if not counts["error"]:
-        parts.insert(0, "No errors in what was checked" if verdict.not_checked else "No errors")
-    return paint(", ".join(parts) + ".", "red" if counts["error"] else "green")
+    return paint(tally(verdict), "red" if verdict.errors else "green")
 
 
 def print_json(data: dict[str, Any]) -> None:

@@ -13,7 +13,7 @@ _MOST_CHARACTERS = 60_000
 _MOST_ENTRIES = 40
 _LONGEST_ENTRY = 600
 # What may start markup, HTML, an entity, a link, an emoji, a formula, a mention or a reference to an issue.
-_ACTIVE = re.compile(r"[\\`*_\[\]<>|~@#&$!^]|:\S|[^\W\d]\.\w|\w\.[^\W\d]|^[-+=]+$|GH-\d")
+_ACTIVE = re.compile(r"[\\`*_\[\]<>|~@#&$!^]|:\S|[^\W\d]\.\w|\w\.[^\W\d]|^[-+=]+$|^--|GH-\d")
 _SENTENCE_MARKS = re.compile(r"(\(*)(.*?)([).,;:]*)", re.DOTALL)
 
 

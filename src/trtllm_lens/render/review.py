@@ -28,13 +28,13 @@ _LONGEST_VALUE = 40
 _NONE = "none"
 
 
-def review_sections(comparison: Comparison) -> list[Section]:
+def review_sections(comparison: Comparison, with_findings: bool = True) -> list[Section]:
     memory = [x for x in comparison.memory if x.before != x.after or x.name in (NEEDED_BYTES, KV_TOKENS)]
     gpus = both(dict.fromkeys(gpu.name for gpu in comparison.gpus))
     return [
         _heading(comparison.old, comparison.new),
         Section("Settings", (*_SIDES, ""), [_setting_row(change) for change in comparison.settings]),
-        _findings(comparison),
+        _findings(comparison) if with_findings else Section(""),
         Section(f"Memory on {gpus}", _FIGURE_COLUMNS, [*map(_figure_row, memory)], numeric=_FIGURE_COLUMNS),
         _speed(comparison),
         _fusions(comparison),

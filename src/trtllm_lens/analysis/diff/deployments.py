@@ -13,6 +13,7 @@ from trtllm_lens.analysis.diff.networks import Difference, compare_ranks
 from trtllm_lens.analysis.diff.parts import PartPair, pair_parts
 from trtllm_lens.analysis.diff.settings import SettingChange, setting_changes
 from trtllm_lens.analysis.diff.side import Side
+from trtllm_lens.printable import both
 from trtllm_lens.spec.gpus import GPUS, Gpu
 
 if TYPE_CHECKING:
@@ -104,3 +105,5 @@ def _not_compared(old: Side, new: Side) -> Iterator[str]:
             yield f"{letter} records no settings, so settings, findings and the KV cache are not compared."
         elif len(side.stages) < side.deployment.parallelism.pp_size:
             yield f"{letter} lacks some pipeline stages, so its figures are those of the ranks at hand."
+        if uncounted := dict.fromkeys(name for rank in side.verdict.memory for name in rank.uncounted):
+            yield f"{letter}'s figures do not count {both(uncounted)}."
