@@ -49,7 +49,9 @@ class StandInClass(type):
         setattr(cls, name, stand_in(f"{cls._stands_for}.{name}"))
         return getattr(cls, name)
 
+    @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        """Before 2.14, pydantic asks this of the metaclass too, where a placeholder is a field's default."""
         return {"type": "any"}
 
     def __dir__(cls) -> list[str]:

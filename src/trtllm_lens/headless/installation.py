@@ -12,8 +12,12 @@ from trtllm_lens.files import StrPath
 from trtllm_lens.releases import Release, release_of
 
 _PACKAGE = "tensorrt_llm"
-# The packages that each of our extras brings, and that running other people's code needs.
-_EXTRAS = {"upstream": ("torch", "packaging"), "pytorch": ("torch", "transformers", "pydantic", "einops")}
+# The packages that running other people's code needs: by the extra that brings them, and for a definition alone.
+_EXTRAS = {
+    "upstream": ("torch", "packaging"),
+    "pytorch": ("torch", "transformers", "pydantic", "einops"),
+    "definition": ("torch", "transformers"),
+}
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ class Patches(ExitStack):
 
     def wrap(self, owner: Any, name: str, wrapper: Callable[..., Any], optional: bool = False) -> None:
         """Calls go to `wrapper`, with the function that it replaces as its first argument."""
-        original = vars(owner).get(name)
+        self.replace(owner, name, wrapped(vars(owner).get(name), wrapper), optional)
 
-        def wrapped(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(original, *args, **kwargs)
 
-        self.replace(owner, name, wrapped, optional)
+def wrapped(original: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:
+    """A function, where a `functools.partial` would not bind as a method."""
+    return lambda *args, **kwargs: wrapper(original, *args, **kwargs)

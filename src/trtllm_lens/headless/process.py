@@ -32,12 +32,15 @@ MEMORY_CAP = 3 << 30
 
 _START = (
     "import sys; sys.path[:] = filter(None, sys.path); import importlib, json; "
-    "sys.path[:] = json.loads(sys.argv[1]); importlib.import_module(sys.argv[2]).main(*sys.argv[3:])"
+    "sys.path[:], hidden = json.loads(sys.argv[1]); sys.modules.update(dict.fromkeys(hidden)); "
+    "importlib.import_module(sys.argv[2]).main(*sys.argv[3:])"
 )
 # With these, importing TensorRT-LLM would try to join the launcher's job, of which the child is no member.
 _LAUNCHER_PREFIXES = ("OMPI_", "PMI_", "PMIX_", "MV2_", "HYDRA_", "SLURM_")
 # No GPU is touched and no hub is asked. Each further thread would only reserve memory.
 _ISOLATION = {"CUDA_VISIBLE_DEVICES": "", "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+# No kernel is fetched from the hub either, and an older transformers fails to import beside a later `kernels`.
+_HIDDEN = ("kernels",)
 _LAST_OUTPUT_BYTES = 2000
 
 
@@ -125,7 +128,8 @@ class ChildProcess:
             users = {Path.cwd(), Path(sys.argv[0]).resolve().parent} - {Path(__file__).resolve().parents[2]}
             path = [entry for entry in path if Path(entry).resolve() not in users]
             environment |= _ISOLATION
-        command = [sys.executable, "-c", _START, json.dumps(path), self.module, *self.arguments]
+        imports = json.dumps([path, _HIDDEN if self._isolated else ()])
+        command = [sys.executable, "-c", _START, imports, self.module, *self.arguments]
         return _Running(command, environment, self._verbose)
 
     def _death(self, running: _Running) -> InternalError:

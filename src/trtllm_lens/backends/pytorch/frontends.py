@@ -2,81 +2,110 @@
 
 from __future__ import annotations
 
-import importlib.util
-import re
+import contextlib
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from trtllm_lens.backends.base import Frontend, MissingFrontend
-from trtllm_lens.backends.pytorch.releases import chosen_release, is_same
-from trtllm_lens.errors import InputError
+from trtllm_lens.backends.base import Frontend, MissingFrontend, Prepared, Request
+from trtllm_lens.backends.pytorch.releases import ServeRelease, chosen_release, is_same
+from trtllm_lens.backends.pytorch.upstream.architectures import registered_architectures
+from trtllm_lens.errors import BuildError, InputError, Unsupported
 from trtllm_lens.graph.network import DEFINITION
-from trtllm_lens.headless.installation import Installation, install_advice, users_copy
+from trtllm_lens.headless.installation import Installation, install_advice, missing_packages, users_copy
 from trtllm_lens.spec.notes import Note
 
-_OTHER_WAY = "Or add --backend tensorrt to judge trtllm-build, which needs no PyTorch."
-_LEAST_TRANSFORMERS = 5
+_OTHER_WAY = "Or use --backend tensorrt to judge trtllm-build, which needs no PyTorch."
+
+
+class FallbackFrontend:
+    """TensorRT-LLM's own code, or the definition where that cannot be recorded.
+
+    A trial takes the front end of the run that it is a trial for, since only like networks can be compared.
+    """
+
+    def __init__(self, upstream: Frontend, definition: Frontend) -> None:
+        self.version = upstream.version
+        self._upstream, self._definition = upstream, definition
+        self._chosen = upstream
+
+    def prepare(self, request: Request) -> Prepared:
+        if request.is_trial:
+            return self._chosen.prepare(request)
+        self._chosen = self._upstream
+        try:
+            return self._upstream.prepare(request)
+        except Unsupported as reason:
+            self._chosen = self._definition
+            return self._defined(request, reason)
+
+    def _defined(self, request: Request, reason: Unsupported) -> Prepared:
+        note = Note("frontend", "derived", f"{reason} The model's definition is drawn in its place.")
+        try:
+            prepared = self._definition.prepare(dataclasses.replace(request, notes=(*request.notes, note)))
+            with contextlib.suppress(BuildError):  # It is told when its rank is built.
+                next(prepared.build([0]))
+        except Unsupported as error:
+            raise Unsupported(f"{reason}\nNor can the model's definition be drawn. {error}") from error
+        return prepared
 
 
 def recording_frontend(flags: Mapping[str, Any], verbose: bool = False) -> Frontend:
-    frontend, installation = flags.get("frontend", "auto"), users_copy(flags.get("trtllm_source"))
+    frontend, installation = flags.get("frontend") or "auto", users_copy(flags.get("trtllm_source"))
     version = chosen_release(flags).version
-    if frontend == DEFINITION:
-        from trtllm_lens.backends.pytorch.definition.frontend import TransformersFrontend
-
-        if missing := what_is_missing():
-            problem = f"Drawing a model's own definition needs {missing}."
-            return MissingFrontend(f"{problem} {install_advice('pytorch')} {_OTHER_WAY}", version)
-        return TransformersFrontend(version, verbose)
-    if frontend not in ("auto", "upstream"):
+    if frontend not in ("auto", "upstream", DEFINITION):
         raise InputError(f"--frontend {frontend} does not run the PyTorch back end. Remove the flag.")
+    if frontend == DEFINITION:
+        return _definition_frontend(version, verbose)
     if installation is None:
         problem = "The PyTorch back end runs TensorRT-LLM's own code, which is not installed."
         return MissingFrontend(f"{problem} Add --trtllm-source DIR.", version)
     from trtllm_lens.backends.pytorch.upstream.frontend import PytorchFrontend
 
-    return PytorchFrontend(installation, verbose)
+    upstream = PytorchFrontend(installation, verbose)
+    return upstream if frontend == "upstream" else FallbackFrontend(upstream, _definition_frontend(version, verbose))
+
+
+def _definition_frontend(version: str, verbose: bool) -> Frontend:
+    from trtllm_lens.backends.pytorch.definition.frontend import TransformersFrontend
+
+    if missing := what_is_missing():
+        problem = f"Drawing a model's own definition needs {missing}."
+        return MissingFrontend(f"{problem} {install_advice('pytorch')} {_OTHER_WAY}", version)
+    return TransformersFrontend(version, verbose)
 
 
 def what_is_missing() -> str:
     """The packages that recording a definition lacks here, if any."""
-    if missing := [name for name in ("torch", "transformers") if importlib.util.find_spec(name) is None]:
-        return " and ".join(missing)
-    from importlib import metadata
-
-    major = metadata.version("transformers").partition(".")[0]
-    return (
-        f"transformers {_LEAST_TRANSFORMERS} or later" if major.isdigit() and int(major) < _LEAST_TRANSFORMERS else ""
-    )
+    return " and ".join(missing_packages("definition"))
 
 
 def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | None:
-    """Whether TensorRT-LLM is known to serve the model. None where its own code is to run."""
-    frontend, source = flags.get("frontend") or "auto", flags.get("trtllm_source")
+    """Why the definition is drawn, and whether the release serves the model. None where its own code is to be tried."""
+    frontend, release = flags.get("frontend") or "auto", chosen_release(flags)
     if frontend not in ("auto", DEFINITION):
         return None
-    installation = users_copy(source)
-    release = chosen_release(flags)
-    if installation and not is_same(release, installation.release.version):
-        installation = None
-    served = _registered(installation) if installation else release.architectures
-    is_what_if = "quant_algo" in flags and source is None  # TensorRT-LLM takes only the checkpoint's own format.
-    if (
-        frontend == "auto"
-        and installation
-        and not is_what_if
-        and (architecture in served or (source and not served) or what_is_missing())
-    ):
+    installation = _copy_of(release, flags)
+    registered = registered_architectures(installation.root) if installation else None
+    may_serve = not registered or architecture in registered  # With no list to read, its own code must say.
+    if installation and may_serve and frontend == "auto" and "quant_algo" not in flags:
         return None
-    if architecture in served:
-        hint = "" if installation else " With --trtllm-source DIR, its own kernels are drawn."
-        return Note("frontend", "derived", f"{release} serves {architecture}.{hint}")
-    later = "" if installation else " Later releases are not known here."
+    if architecture in (registered or release.architectures):
+        return Note("frontend", "derived", f"{release} serves {architecture}.{_own_code_hint(flags, installation)}")
+    later = "" if registered else " Later releases are not known here."
     message = f"{release} does not serve {architecture or 'this model'}, so this shows how it would be sharded.{later}"
     return Note("frontend", "caution" if installation else "derived", message)
 
 
-def _registered(installation: Installation) -> frozenset[str]:
-    files = (installation.root / "tensorrt_llm/_torch/models").glob("*.py")
-    texts = (file.read_text("utf-8", "replace") for file in files if file.is_file())
-    return frozenset(name for text in texts for name in re.findall(r"register_auto_model\(\s*[\"'](\w+)", text))
+def _copy_of(release: ServeRelease, flags: Mapping[str, Any]) -> Installation | None:
+    """The user's TensorRT-LLM, if it is of that release."""
+    installation = users_copy(flags.get("trtllm_source"))
+    return installation if installation and is_same(release, installation.release.version) else None
+
+
+def _own_code_hint(flags: Mapping[str, Any], installation: Installation | None) -> str:
+    if installation is None:
+        return " With --trtllm-source DIR, its own kernels are drawn."
+    if "quant_algo" in flags:
+        return " Its own code takes only the checkpoint's format, so --quant_algo draws the model's definition."
+    return ""

@@ -34,7 +34,7 @@ from trtllm_lens.spec.validation import MAX_WORLD_SIZE
 _CACHE_DTYPES = {"FP8": "fp8", "NVFP4": "nvfp4", "NONE": "auto"}
 _PASSED_OVER = {"build_config": "Set the limits at the top level.", "dtype": "Set model_kwargs.dtype."}
 _INSTEAD = {
-    "quant_algo": "It takes the checkpoint's own format: name a quantized one, or add --frontend transformers.",
+    "quant_algo": "It takes the checkpoint's own format: name a quantized one, or remove --frontend upstream.",
 }
 
 

@@ -160,7 +160,7 @@ def test_eagle_3_drafts_with_the_model_that_it_names(build, tmp_path):
     [
         (LLAMA, {TP: 3}, BuildError, "num_heads is 32, tp_size is 3"),
         (LLAMA, {"kv_cache_config": {"dtyp": "fp8"}}, InputError, r"kv_cache_config.dtyp .* Did you mean dtype\?"),
-        (LLAMA, {"attn_backend": "FLASHINFER"}, Unsupported, "attn_backend FLASHINFER is not drawn"),
+        (LLAMA, {"attn_backend": "FLASHINFER"}, Unsupported, "attn_backend FLASHINFER is not recorded"),
         (DEEPSEEK, {"moe_config": {"backend": "VANILLA"}}, Unsupported, "needs a tensor's value .*fused_moe_vanilla"),
         ("zai-org--GLM-5", {}, Unsupported, "Unknown architecture for AutoModelForCausalLM: GlmMoeDsaForCausalLM"),
     ],

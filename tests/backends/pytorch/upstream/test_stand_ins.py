@@ -5,7 +5,7 @@ import json
 import pytest
 
 from trtllm_lens.backends.pytorch.upstream.failures import explain_failure
-from trtllm_lens.errors import BuildError, InputError, Unsupported
+from trtllm_lens.errors import BuildError, Unsupported
 from trtllm_lens.headless.installation import Installation
 from trtllm_lens.releases import release_of
 
@@ -41,7 +41,7 @@ def test_schemas_are_read_from_a_wheels_library(tmp_path):
 
 
 def test_a_folder_that_declares_no_operator_is_refused(tmp_path):
-    with pytest.raises(InputError, match="a whole checkout or an unpacked wheel"):
+    with pytest.raises(Unsupported, match="a whole checkout or an unpacked wheel"):
         read_schemas(tmp_path)
 
 
@@ -50,7 +50,7 @@ def explained(root, *arguments):
     exec(compile(SHARDING, str(written(root / "tensorrt_llm/shards.py", SHARDING)), "exec"), names)
     with pytest.raises((AssertionError, AttributeError)) as caught:
         names["split"](*arguments)
-    return explain_failure(caught.value, Installation(root, release_of("1.3.0rc3"), True), "model.attention", "Llama")
+    return explain_failure(caught.value, Installation(root, release_of("1.3.0rc3"), True), "model.attention")
 
 
 def test_a_bare_assertion_is_told_with_its_place_and_its_numbers(tmp_path):
@@ -62,7 +62,7 @@ def test_a_bare_assertion_is_told_with_its_place_and_its_numbers(tmp_path):
 
 def test_an_accident_is_not_called_a_fault_of_the_deployment(tmp_path):
     error = explained(tmp_path, 32, 4)
-    assert isinstance(error, Unsupported) and "Llama could not be recorded" in str(error)
+    assert isinstance(error, Unsupported) and "tensorrt_llm/shards.py:4" in str(error)
 
 
 def loaded(folder, **fields):
@@ -82,8 +82,9 @@ def loaded(folder, **fields):
 def test_rope_is_read_as_transformers_4_reads_it(tmp_path, fields, base):
     config = loaded(tmp_path, **fields)
     assert config.rope_theta == base
-    assert (config.rope_scaling or {}).get("factor") == fields.get("rope_scaling", {}).get("factor")
-    assert (config.rope_scaling is None) == ("rope_scaling" not in fields)
+    scaling = getattr(config, "rope_scaling", None)
+    assert (scaling or {}).get("factor") == fields.get("rope_scaling", {}).get("factor")
+    assert (scaling is None) == ("rope_scaling" not in fields)
     assert getattr(config, "rope_parameters", None) is None
 
 

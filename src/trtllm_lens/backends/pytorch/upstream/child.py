@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import json
 import os
@@ -10,15 +11,17 @@ from typing import Any
 
 import msgspec
 
-from trtllm_lens.backends.pytorch.upstream.failures import explain_failure
+from trtllm_lens.backends.pytorch.tiny_llama import TINY_LLAMA
+from trtllm_lens.backends.pytorch.upstream.failures import explain_failure, load_failure
 from trtllm_lens.backends.pytorch.upstream.frontend import RecordingOrder
 from trtllm_lens.backends.pytorch.upstream.headless import Headless
 from trtllm_lens.backends.pytorch.upstream.ranks import RankRecorder
-from trtllm_lens.errors import InputError, LensError
+from trtllm_lens.errors import BuildError, LensError, Unsupported
 from trtllm_lens.headless.installation import Installation
 from trtllm_lens.headless.process import Answer, cap_memory, serve
 from trtllm_lens.releases import release_of
 from trtllm_lens.spec.gpus import Gpu
+from trtllm_lens.spec.hub import CONFIG
 
 
 def main(root: str, version: str, gpu: str, variables: str) -> None:
@@ -46,18 +49,31 @@ class _OrderServer:
         return Answer(built.notes, built.network)
 
     def explain(self, error: BaseException) -> LensError:
-        assert isinstance(self._headless, Headless) and self._recorder
-        return explain_failure(error, self._installation, self._headless.device.running, self._recorder.order.origin)
+        """An assertion is the release's verdict only if a sound model gets through. Else a stand-in has caused it."""
+        reason = self._reason(error)
+        if isinstance(reason, BuildError) and self._control_failure:
+            return Unsupported(f"Not even a tiny Llama can be recorded. {self._control_failure}")
+        return reason
+
+    def _reason(self, error: BaseException) -> LensError:
+        running = self._headless.device.running if isinstance(self._headless, Headless) else ""
+        return explain_failure(error, self._installation, running)
+
+    @functools.cached_property
+    def _control_failure(self) -> LensError | None:
+        assert isinstance(self._headless, Headless)
+        order = RecordingOrder({CONFIG: TINY_LLAMA}, "A tiny Llama", {}, "The defaults", trial=True)
+        try:
+            RankRecorder(self._headless, self._installation, order).record(0)
+        except Exception as error:
+            return self._reason(error)
+        return None
 
     def _load(self) -> Headless | LensError:
         """An import that has failed cannot be tried again."""
-        installation = self._installation
         try:
-            return Headless(installation.root, self._gpu)
-        except LensError as error:
-            return error
+            return Headless(self._installation.root, self._gpu)
         except Exception as error:
-            reason = explain_failure(error, installation, "", "Its PyTorch back end")
-            return InputError(f"{installation.release} in {installation.root} does not load without a GPU. {reason}")
+            return Unsupported(f"{load_failure(error, self._installation, 'It')} So it has not validated the options.")
         finally:
             gc.freeze()

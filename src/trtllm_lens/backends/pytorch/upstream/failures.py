@@ -16,8 +16,14 @@ _LONGEST_MESSAGE = 600
 _MOST_VALUES = 8
 
 
-def explain_failure(error: BaseException, installation: Installation, module: str, origin: str) -> LensError:
-    """`module` is the one that was running, and `origin` names the model."""
+def load_failure(error: BaseException, installation: Installation, part: str) -> Unsupported:
+    """Whatever keeps a `part` of the release from loading says nothing of the deployment."""
+    reason = explain_failure(error, installation, "")
+    return Unsupported(str(reason) if reason is error else f"{part} does not load without a GPU. {reason}")
+
+
+def explain_failure(error: BaseException, installation: Installation, module: str) -> LensError:
+    """`module` is the one that was running."""
     if isinstance(error, LensError):
         return error
     package = installation.root / "tensorrt_llm"
@@ -27,7 +33,7 @@ def explain_failure(error: BaseException, installation: Installation, module: st
     what = f"{type(error).__name__}: {text}" if text else type(error).__name__
     release = installation.release
     if not theirs:
-        return Unsupported(f"A dry run cannot follow the PyTorch back end of {release}: {what}.")
+        return Unsupported(f"It is not built as a recording expects: {what}.")
     frame, line = theirs[-1]
     file = Path(frame.f_code.co_filename).relative_to(installation.root).as_posix()
     owner = type(frame.f_locals["self"]).__name__ + "." if "self" in frame.f_locals else ""
@@ -35,7 +41,7 @@ def explain_failure(error: BaseException, installation: Installation, module: st
     is_its_verdict = frame is frames[-1][0] and (condition := condition_at(frame, line)) is not None
     if not is_its_verdict:
         # It may be a fault of the deployment, or of a stand-in. A good deployment must never be called broken.
-        return Unsupported(f"{origin} could not be recorded: {release} fails{place} with {what}.")
+        return Unsupported(f"It fails{place} with {what}.")
     if isinstance(error, AssertionError) and condition:
         what = f"`{ast.unparse(condition)}` does not hold{f': {text}' if text else ''}"
     values = dict(_values(condition, frame)) if condition else {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,8 @@ from msgspec import Struct
 from trtllm_lens.backends.base import Built, Prepared
 from trtllm_lens.backends.pytorch.request import ServeRequest
 from trtllm_lens.backends.pytorch.speculation import DRAFT_CONFIG
-from trtllm_lens.errors import InputError
+from trtllm_lens.backends.pytorch.upstream.architectures import registered_architectures
+from trtllm_lens.errors import BuildError, InputError, Unsupported
 from trtllm_lens.headless.installation import Installation, require_extra
 from trtllm_lens.headless.process import ChildProcess
 from trtllm_lens.spec import hub
@@ -57,12 +59,18 @@ class PytorchFrontend:
         self._child: ChildProcess | None = None
 
     def prepare(self, request: ServeRequest) -> PytorchBuild:
-        installation = self.installation
-        if not (installation.root / "tensorrt_llm/_torch/pyexecutor/py_executor_creator.py").is_file():
-            problem = f"{installation.release} in {installation.root} has no PyTorch back end to run."
-            raise InputError(f"{problem} Use release 1.0 or later, or add --backend tensorrt.")
+        """It records the first rank of each stage, and so refuses a deployment before any rank of it is drawn."""
         require_extra("pytorch", "Running TensorRT-LLM's PyTorch back end")
-        return PytorchBuild(self, request)
+        build = PytorchBuild(self, request)
+        architecture, served = request.deployment.model.architecture, registered_architectures(self.installation.root)
+        if served and architecture not in served:
+            raise Unsupported(
+                f"{self.installation.release} does not know this model: "
+                f'"Unknown architecture for AutoModelForCausalLM: {architecture}".'
+            )
+        if not request.is_trial:
+            build.record_stages()
+        return build
 
     def child_for(self, gpu: Gpu, variables: Mapping[str, str]) -> ChildProcess:
         root, release = self.installation.root, self.installation.release
@@ -93,12 +101,24 @@ class PytorchBuild(Prepared):
             server_options=deployment.server_options,
         )
         self._notes = tuple(notes)
+        self._recorded: dict[int, Built] = {}
+
+    def record_stages(self) -> None:
+        with contextlib.suppress(BuildError):  # The release's own refusal is told when its rank is built.
+            for rank in range(0, self.world_size, self.world_size // self.stages):
+                self._recorded[rank] = self._record(rank)
 
     def build(self, ranks: Sequence[int]) -> Iterator[Built]:
         for rank in ranks:
+            yield self._recorded.pop(rank, None) or self._record(rank)
+
+    def _record(self, rank: int) -> Built:
+        try:
             notes, network = self._frontend.child_for(self._gpu, self._variables).ask([self._order, rank])
-            assert network
-            yield Built(network, (*self._notes, *msgspec.convert(notes, list[Note])))
+        except Unsupported as error:
+            raise Unsupported(f"{self._frontend.installation.release} could not be recorded. {error}") from error
+        assert network
+        return Built(network, (*self._notes, *msgspec.convert(notes, list[Note])))
 
 
 def _model_files(config: Mapping[str, Any], origin: str) -> ModelFiles:

@@ -6,6 +6,7 @@ import ast
 import copy
 import difflib
 import os
+import sys
 import traceback
 import typing
 from collections.abc import Iterator, Mapping
@@ -14,6 +15,7 @@ from typing import Any
 import pydantic
 
 from trtllm_lens.backends.pytorch.upstream.failures import condition_at
+from trtllm_lens.backends.pytorch.upstream.headless.seams import Seams
 from trtllm_lens.errors import InputError, LensError, Unsupported
 from trtllm_lens.spec.notes import Note
 
@@ -30,22 +32,32 @@ _FORCED = {"load_format": "dummy", "skip_tokenizer_init": True, "trust_remote_co
 _MOST_PROBLEMS = 5
 
 
-def read_options(llm_args: Any, options: Mapping[str, Any], origin: str, folder: str) -> Any:
-    """`llm_args` is the release's module. `folder` holds the model's config."""
-    given = {name: copy.deepcopy(value) for name, value in options.items() if name not in _LEFT_OUT}
-    merged = {"model": folder, **_FORCED}
-    for name, value in given.items():
-        if name not in merged:
-            try:  # One at a time, as the error of a nested option does not say which it is.
-                merged |= llm_args.update_llm_args_with_extra_dict({"backend": "pytorch"}, {name: value})
-            except Exception as error:
-                raise _rejected(error, llm_args, origin, (name,)) from error
+def read_options(seams: Seams, options: Mapping[str, Any], origin: str, folder: str) -> Any:
+    """`folder` holds the model's config. A release that rejects even its own defaults has judged nothing."""
     try:
-        args = llm_args.TorchLlmArgs(**merged)
-    except (pydantic.ValidationError, ValueError, TypeError) as error:
-        raise _rejected(error, llm_args, origin, ()) from error
-    _refuse_what_is_not_drawn(args)
-    return args
+        return _validated(seams, options, origin, folder)
+    except InputError:
+        try:
+            _validated(seams, {}, "its defaults", folder)
+        except InputError as error:
+            raise Unsupported(f"It has not validated the options, since that fails here for {error}") from error
+        raise
+
+
+def _validated(seams: Seams, options: Mapping[str, Any], origin: str, folder: str) -> Any:
+    kind, update = seams["TorchLlmArgs"], seams["update_llm_args_with_extra_dict"]
+    forced = {name: value for name, value in _FORCED.items() if name in kind.model_fields}
+    merged = {"model": folder, **forced}
+    for name, value in options.items():
+        if name not in (*merged, *_FORCED, *_LEFT_OUT):
+            try:  # One at a time, as the error of a nested option does not say which it is.
+                merged |= update(dict(forced), {name: copy.deepcopy(value)})
+            except Exception as error:
+                raise _rejected(error, kind, origin, (name,)) from error
+    try:
+        return kind(**merged)
+    except (ValueError, TypeError, OSError) as error:
+        raise _rejected(error, kind, origin, ()) from error
 
 
 def option_notes(options: Mapping[str, Any]) -> Iterator[Note]:
@@ -64,32 +76,33 @@ def resolved_options(args: Any, given: Mapping[str, Any]) -> dict[str, Any]:
     return fields | {name: given[name] for name in (*_LEFT_OUT, *_FORCED) if name in given}
 
 
-def _refuse_what_is_not_drawn(args: Any) -> None:
+def refuse_what_is_not_drawn(args: Any) -> None:
     spec = args.speculative_config
     if spec is not None and (spec.decoding_type == "AUTO" or not spec.spec_dec_mode.use_one_engine()):
         raise Unsupported(
-            f"Speculative decoding of type {spec.decoding_type} with these options drafts outside the model, and is "
-            "not drawn. MTP and Eagle3 are, in their default one-model form. Remove speculative_config to see the rest."
+            f"Speculative decoding of type {spec.decoding_type} with these options drafts outside the model, where "
+            "no recording follows it."
         )
     if (exchange := os.environ.get("TRTLLM_FORCE_COMM_METHOD", "ALLGATHER")).upper() != "ALLGATHER":
-        raise Unsupported(
-            f"TRTLLM_FORCE_COMM_METHOD={exchange} is not drawn. Only ALLGATHER is. Unset it to see the rest."
-        )
+        raise Unsupported(f"TRTLLM_FORCE_COMM_METHOD={exchange} is not recorded. Only ALLGATHER is.")
     if args.moe_config.load_balancer is not None:
-        raise Unsupported("The experts' load balancer is not drawn. Remove moe_config.load_balancer to see the rest.")
+        raise Unsupported("moe_config.load_balancer is not recorded.")
     if args.attn_backend.upper() != "TRTLLM":
-        raise Unsupported(f"attn_backend {args.attn_backend} is not drawn. Only the default, TRTLLM, is.")
+        raise Unsupported(f"attn_backend {args.attn_backend} is not recorded. Only the default, TRTLLM, is.")
     if args.parallel_config.cp_size > 1:
-        raise Unsupported("Context parallelism is not drawn. Set context_parallel_size to 1 to see the rest.")
+        raise Unsupported("Context parallelism is not recorded.")
 
 
-def _rejected(error: Exception, llm_args: Any, origin: str, within: tuple[str, ...]) -> LensError:
+def _rejected(error: Exception, kind: type, origin: str, within: tuple[str, ...]) -> LensError:
     if isinstance(error, LensError):
         return error
     if not isinstance(error, pydantic.ValidationError):
         key = f"{within[0]}: " if within else ""
         return InputError(f"{origin}: {key}{str(error).rstrip('.') or type(error).__name__}.")
-    owner = getattr(llm_args, error.title, None)
+    for entry in error.errors():
+        if isinstance(cause := entry.get("ctx", {}).get("error"), Unsupported):  # A validator has met a placeholder.
+            return cause
+    owner = getattr(sys.modules[kind.__module__], error.title, None)
     problems = dict.fromkeys(_problem(entry, owner, within) for entry in error.errors())
     return InputError(f"{origin}: {' '.join(list(problems)[:_MOST_PROBLEMS])}")
 

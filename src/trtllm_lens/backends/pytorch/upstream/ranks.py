@@ -14,13 +14,12 @@ from msgspec.structs import replace
 
 from trtllm_lens.backends.base import Built
 from trtllm_lens.backends.pytorch.upstream import description
-from trtllm_lens.backends.pytorch.upstream.failures import explain_failure
+from trtllm_lens.backends.pytorch.upstream.failures import explain_failure, load_failure
 from trtllm_lens.backends.pytorch.upstream.frontend import ModelFiles, RecordingOrder
 from trtllm_lens.backends.pytorch.upstream.headless import Headless
-from trtllm_lens.backends.pytorch.upstream.options import option_notes, read_options
+from trtllm_lens.backends.pytorch.upstream.options import option_notes, read_options, refuse_what_is_not_drawn
 from trtllm_lens.backends.pytorch.upstream.started_rank import StartedRank
 from trtllm_lens.backends.pytorch.upstream.steps import CONTEXT, GENERATION, RankSteps
-from trtllm_lens.errors import Unsupported
 from trtllm_lens.graph.network import Network, Threshold
 from trtllm_lens.headless.installation import Installation
 from trtllm_lens.headless.recording.dynamic_sizes import computation
@@ -117,7 +116,7 @@ class RankRecorder:
             try:
                 found += steps.thresholds(name)
             except Exception as error:
-                reason = explain_failure(error, self._installation, self._headless.device.running, self.order.origin)
+                reason = explain_failure(error, self._installation, self._headless.device.running)
                 message = f"The {name} step could not be recorded at every token count, so its thresholds are unknown."
                 notes.append(Note("max_num_tokens", "caution", f"{message} {reason}"))
         return tuple(found)
@@ -125,7 +124,6 @@ class RankRecorder:
     def _deploy(self, rank: int, blocks: int | None = None) -> StartedRank:
         order, options = self.order, copy.deepcopy(self.order.options)
         files = order.files | {_CONFIG: shortened(order.files[_CONFIG], blocks)} if blocks else order.files
-        self._require_architecture()
         with tempfile.TemporaryDirectory() as temporary:
             folder = _written(files, Path(temporary, "model"))
             if order.draft:
@@ -134,16 +132,11 @@ class RankRecorder:
                     key: draft for key in _DRAFT_KEYS if key in options["speculative_config"]
                 }
             self._headless.world.rank, self._headless.device.stack = 0, None
-            args = read_options(self._headless.module("llmapi.llm_args"), options, order.options_origin, folder)
+            args = read_options(self._headless.seams, options, order.options_origin, folder)
+            if failure := self._headless.failure:
+                raise load_failure(failure, self._installation, "Its back end")
+            refuse_what_is_not_drawn(args)
             return StartedRank(self._headless, args, folder, rank)
-
-    def _require_architecture(self) -> None:
-        architecture = self.order.files[_CONFIG]["architectures"][0]
-        if architecture not in self._headless.module("_torch.models.modeling_utils").MODEL_CLASS_MAPPING:
-            raise Unsupported(
-                f"{self.order.origin}: the PyTorch back end of {self._installation.release} does not know this model: "
-                f'"Unknown architecture for AutoModelForCausalLM: {architecture}". Use a release that has it.'
-            )
 
 
 def _limit_notes(deployment: StartedRank, config: dict[str, Any]) -> Iterator[Note]:

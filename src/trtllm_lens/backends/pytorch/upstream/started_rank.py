@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from trtllm_lens.backends.pytorch.upstream.headless import Headless
 from trtllm_lens.errors import Unsupported
 from trtllm_lens.graph.network import Cache, Layer, Network, RecordedStep
+from trtllm_lens.headless.imports import PACKAGE
 from trtllm_lens.headless.patches import Patches
 from trtllm_lens.headless.recording.meta_device import RecordedModel
 from trtllm_lens.headless.recording.tape import dtype_name
@@ -28,49 +30,49 @@ class StartedRank:
     """Make it and use it inside the headless device's modes."""
 
     def __init__(self, headless: Headless, args: Any, folder: str, rank: int) -> None:
-        self._module = headless.module
+        self._seams = seams = headless.seams
         self.args = args
         headless.world.rank, headless.world.size = rank, args.parallel_config.world_size
         headless.device.stack = None
         settings = self._start(folder)
         self.engine = settings["model_engine"]
+        type(self.engine).__del__ = lambda engine: None  # It would collect all garbage, to free the GPU's memory.
         self.mapping = self.engine.mapping
         self.model = RecordedModel(headless.device, self.engine.model)
         self._cache = self._make_cache(settings)
-        self._speculation = self._module("_torch.speculative").get_spec_resource_manager(self.engine)
+        # The engine runs the decoder itself, or in later releases holds a runner for that.
+        kind, self._metadata_method = seams.place("._set_up_attn_metadata")
+        self._runner = next(x for x in (self.engine, *vars(self.engine).values()) if isinstance(x, kind))
+        self._speculation = seams["get_spec_resource_manager"](self.engine)
         self._slots = 0
 
     def _start(self, folder: str) -> dict[str, Any]:
-        def stop(**settings: Any) -> None:
+        def stop(creator: Any, **settings: Any) -> None:
             raise _ModelIsLoaded(settings)
 
-        creator = self._module("_torch.pyexecutor.py_executor_creator")
         with Patches() as patches:
-            patches.replace(creator, "KvCacheCreator", stop)
-            for name in ("instantiate_sampler", "get_guided_decoding_config"):
-                patches.replace(creator, name, lambda *args, **kwargs: None)
-            patches.replace(creator, "create_py_executor_instance", _refuse_encoder)
+            patches.replace(self._seams.place(".build_managers")[0], "__init__", stop)
             try:
-                creator.create_py_executor(self.args, folder)
+                self._seams["create_py_executor"](self.args, folder)
             except _ModelIsLoaded as loaded:
                 return dict(loaded.args[0])
-        raise AssertionError
+        raise Unsupported("Its start-up ends without making a KV cache.")
 
     def _make_cache(self, settings: dict[str, Any]) -> Any:
         """With room for the longest sequence. Every window gets one pool: a step's calls are the same.
 
         Beside a recurrent state, blocks cannot be reused. The checks say so, and the model is drawn all the same.
         """
-        creation = self._module("_torch.pyexecutor._util")
         room = 2 * settings["max_seq_len"] * settings["max_beam_width"] + 8 * settings["tokens_per_block"]
         changes = {"max_tokens": room, "max_attention_window": None, "host_cache_size": None}
-        kind = creation.get_kv_cache_manager_cls(self.engine.model.model_config)
-        if hasattr(kind, "get_ssm_states"):
-            changes["enable_block_reuse"] = False
-        settings["kv_cache_config"] = settings["kv_cache_config"].model_copy(update=changes)
-        creator = creation.KvCacheCreator(**settings)
-        creator._kv_cache_manager_cls = kind
-        return creator._create_kv_cache_manager(self.engine, estimating_kv_cache=True)
+        config = settings["kv_cache_config"].model_copy(update=changes | {"use_kv_cache_manager_v2": False})
+        kind, build_managers = self._seams.place(".build_managers")
+        creator = kind(**settings | {"kv_cache_config": config})
+        if any(hasattr(held, "get_ssm_states") for held in vars(creator).values()):
+            config.enable_block_reuse = False
+        managers: dict[Any, Any] = {}
+        getattr(creator, build_managers)(managers, True)
+        return managers[self.engine.kv_cache_manager_key]
 
     @property
     def has_experts(self) -> bool:
@@ -91,26 +93,32 @@ class StartedRank:
         past = 0 if is_context else max(1, min(_PAST_TOKENS, self.longest_prompt - 1))
         positions = (3, 1, tokens) if engine.use_mrope else (1, tokens)
         self._cache.impl.tokens_of_a_request = past + lengths[-1]
-        with self._module("_torch.utils").model_extra_attrs(engine.model.extra_attrs):
+        with self._seams["model_extra_attrs"](engine.model.extra_attrs):
             inputs = {
                 "input_ids": torch.empty(tokens, dtype=torch.int32, device="meta"),
                 "position_ids": torch.empty(positions, dtype=torch.int32, device="meta"),
                 "inputs_embeds": None,
                 "multimodal_params": [],
-                "attn_metadata": engine._set_up_attn_metadata(self._cache),
+                "attn_metadata": getattr(self._runner, self._metadata_method)(self._cache),
             }
             if engine.is_spec_decode:
                 inputs["spec_metadata"] = self._spec_metadata(inputs["attn_metadata"], lengths, is_context)
             self._prepare_attention(inputs["attn_metadata"], lengths, past)
             named = dict(_named_tensors({**inputs, "kv_cache": self._cache}))
-            network = self.model.record(
-                step, lambda: engine.model_forward(**inputs, return_context_logits=engine.is_spec_decode), named
-            )
+            network = self.model.record(step, lambda: self._forward(inputs), named)
         return (
             network
             if self.mapping.pp_size == 1
             else replace(network, layers=tuple(map(self._with_peer, network.layers)))
         )
+
+    def _forward(self, inputs: dict[str, Any]) -> Any:
+        """Operators take no objects, so the modules find the metadata, and each other, in `extra_attrs`."""
+        model = self.engine.model
+        model.extra_attrs.update(
+            model.model_config.extra_attrs, attention_metadata=weakref.ref(inputs["attn_metadata"])
+        )
+        return model.forward(**inputs, return_context_logits=self.engine.is_spec_decode)
 
     def _with_peer(self, layer: Layer) -> Layer:
         """A transfer between stages takes no rank as an argument: its communicator asks the mapping."""
@@ -129,7 +137,7 @@ class StartedRank:
         spec = self.engine.spec_config
         if past and spec and spec.spec_dec_mode.extend_ctx(self.engine.attn_backend):
             metadata.num_contexts = metadata.num_chunked_ctx_requests = len(lengths)
-        metadata.kv_cache_params = self._module("_torch.metadata").KVCacheParams(
+        metadata.kv_cache_params = self._seams["KVCacheParams"](
             use_cache=True,
             num_cached_tokens_per_seq=[past] * len(lengths),
             num_extra_kv_tokens=self._cache.num_extra_kv_tokens,
@@ -139,12 +147,12 @@ class StartedRank:
             metadata.all_rank_num_tokens = [sum(lengths)] * self.mapping.tp_size
 
     def _spec_metadata(self, attention: Any, lengths: list[int], is_context: bool) -> Any:
-        engine, requests = self.engine, len(lengths)
-        metadata = engine._set_up_spec_metadata(self._speculation)
+        engine, runner, requests = self.engine, self._runner, len(lengths)
+        metadata = runner._set_up_spec_metadata(self._speculation)
         if self._speculation and requests > self._slots:
             self._speculation.add_dummy_requests(list(range(self._slots, requests)))
             self._slots = requests
-        is_mla = self._module("_torch.pyexecutor.config_utils").is_mla(engine.model.config)
+        is_mla = self._seams["is_mla"](engine.model.config)
         attention.update_spec_dec_param(
             batch_size=requests,
             is_spec_decoding_enabled=metadata.spec_dec_mode.attention_need_spec_dec_mode(
@@ -156,12 +164,12 @@ class StartedRank:
             max_total_draft_tokens=engine.original_max_total_draft_tokens,
             spec_metadata=metadata,
         )
-        metadata.draft_tokens = engine.draft_tokens_cuda[: 0 if is_context else requests * self.draft_tokens]
+        metadata.draft_tokens = runner.draft_tokens_cuda[: 0 if is_context else requests * self.draft_tokens]
         metadata.request_ids = list(range(requests))
-        metadata.gather_ids = engine.gather_ids_cuda[: requests if is_context else sum(lengths)]
+        metadata.gather_ids = runner.gather_ids_cuda[: requests if is_context else sum(lengths)]
         metadata.num_generations = 0 if is_context else requests
         metadata.num_tokens, metadata.seq_lens = sum(lengths), lengths
-        metadata.num_accepted_draft_tokens = engine.num_accepted_draft_tokens_cuda[:requests]
+        metadata.num_accepted_draft_tokens = runner.num_accepted_draft_tokens_cuda[:requests]
         metadata.prepare()
         if self.mapping.enable_attention_dp:
             metadata.all_rank_num_tokens = [metadata.num_tokens] * self.mapping.tp_size
@@ -187,10 +195,6 @@ class StartedRank:
                 yield Cache(block, kind, dtype_name(state.dtype), tuple(state.shape[1:]), "request")
 
 
-def _refuse_encoder(**settings: Any) -> None:
-    raise Unsupported("This model generates no text and has no KV cache. Only models that generate are drawn.")
-
-
 def _named_tensors(holders: dict[str, Any], depth: int = 3) -> Iterator[tuple[str, torch.Tensor]]:
     for name, value in holders.items():
         if isinstance(value, torch.Tensor):
@@ -198,7 +202,7 @@ def _named_tensors(holders: dict[str, Any], depth: int = 3) -> Iterator[tuple[st
         elif depth and name != "kv_cache_manager":
             if isinstance(value, list) and value and not isinstance(value[0], int):
                 fields = dict(enumerate(value))
-            elif type(value).__module__.startswith("tensorrt_llm._torch"):
+            elif type(value).__module__.startswith(PACKAGE):
                 fields = getattr(value, "__dict__", {})
             else:
                 continue

@@ -5,7 +5,9 @@ from __future__ import annotations
 import ctypes
 import enum
 import importlib
+import importlib.util
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +19,12 @@ from trtllm_lens.backends.pytorch.upstream.headless.library_kernels import kerne
 from trtllm_lens.backends.pytorch.upstream.headless.machine import Inert, LoneCommunicator, pretend_gpu
 from trtllm_lens.backends.pytorch.upstream.headless.output_rules import output_rules
 from trtllm_lens.backends.pytorch.upstream.headless.replacements import replace_functions
+from trtllm_lens.backends.pytorch.upstream.headless.seams import Seams
 from trtllm_lens.backends.pytorch.upstream.headless.transformers_bridge import allow_known_model_types, moved_names
 from trtllm_lens.backends.pytorch.upstream.headless.triton_experts import expert_library_names
 from trtllm_lens.backends.pytorch.upstream.headless.triton_launches import triton_names
 from trtllm_lens.errors import Unsupported
-from trtllm_lens.headless.imports import PACKAGE, ImportPlan, importing, stand_in
+from trtllm_lens.headless.imports import ImportPlan, importing, stand_in
 from trtllm_lens.headless.patches import Patches
 from trtllm_lens.headless.recording.gpu_calls import GpuCalls
 from trtllm_lens.headless.recording.meta_device import MetaDevice
@@ -35,14 +38,15 @@ _REAL = (
 # Those that a standard installation lacks, and whose absence the code allows for.
 _ABSENT = frozenset({"fast_hadamard_transform", "flash_attn", "ray", "opentelemetry", "cuda.tile"})
 # Its own modules that are compiled, or that only serve its other back end.
-_REPLACED = (
-    *("bindings.", "deep_ep.", "deep_gemm.", "flash_mla.", "runtime.", "serve.", "tools."),
-    *("_torch.cute_dsl_kernels.", "_torch.auto_deploy."),
-)
+_REPLACED = ("bindings", "deep_ep", "deep_gemm", "flash_mla", "runtime", "serve", "tools")
+_REPLACED_AT_ANY_DEPTH = frozenset({"cute_dsl_kernels", "auto_deploy"})
 
 
 class Headless:
-    """It changes the interpreter for good, so a process has one, and only a child process has any."""
+    """It changes the interpreter for good, so a process has one, and only a child process has any.
+
+    `failure` is what kept the back end from loading, if anything did. Its options may load all the same.
+    """
 
     def __init__(self, root: Path, gpu: Gpu) -> None:
         self.gpu = gpu
@@ -52,7 +56,8 @@ class Headless:
         os.environ.pop("TLLM_DISABLE_MPI", None)
         pretend_gpu(gpu)
         torch.compile = _uncompiled  # type: ignore[assignment]
-        self._libraries = define_operators(root)
+        self.seams = Seams(root, _is_replaced)
+        self.failure: Exception | None = None
         working = {
             "mpi4py.MPI.COMM_WORLD": self.world,
             "mpi4py.util.pkl5.Intracomm": lambda communicator: communicator,
@@ -69,7 +74,7 @@ class Headless:
         allow_known_model_types()
         plan = ImportPlan(
             root=root,
-            replaces_module=lambda name: f"{name}.".startswith(_REPLACED),
+            replaces_module=_is_replaced,
             replaces_package=lambda name: name not in _REAL,
             working=working,
             unavailable=lambda name: Unsupported(f"This deployment calls {name}, which a dry run has no stand-in for."),
@@ -79,14 +84,31 @@ class Headless:
         with importing(plan), Patches() as patches:
             torch.classes.trtllm = stand_in("torch.classes.trtllm")  # type: ignore[attr-defined]
             patches.replace(ctypes.LibraryLoader, "LoadLibrary", lambda *_: None)  # It preloads libpython.
-            importlib.import_module(PACKAGE)
-            self.module("_torch.custom_ops")._register_fake()
-            self.module("_torch.pyexecutor.py_executor_creator")
-        replace_functions(self.module, self.device, self.calls)
+            try:
+                self._load_back_end(root)
+            except Exception as error:
+                self.failure = error
+                _import_alone(self.seams.module("TorchLlmArgs"))
 
-    @staticmethod
-    def module(name: str) -> Any:
-        return importlib.import_module(f"{PACKAGE}.{name}")
+    def _load_back_end(self, root: Path) -> None:
+        self._libraries = define_operators(root)
+        self.seams["_register_fake"]()
+        self.seams.place("create_py_executor")  # It imports all that a start-up needs, and so all that is replaced.
+        replace_functions(self.seams, self.device, self.calls)
+
+
+def _is_replaced(module: str) -> bool:
+    parts = module.split(".")
+    return parts[0] in _REPLACED or not _REPLACED_AT_ANY_DEPTH.isdisjoint(parts)
+
+
+def _import_alone(module: str) -> None:
+    """Import a module without running those of its packages that have not loaded: they import everything else."""
+    parts = module.split(".")
+    for package in (".".join(parts[:depth]) for depth in range(1, len(parts))):
+        if package not in sys.modules and (spec := importlib.util.find_spec(package)):
+            sys.modules[package] = importlib.util.module_from_spec(spec)
+    importlib.import_module(module)
 
 
 def _uncompiled(function: Any = None, **options: Any) -> Any:

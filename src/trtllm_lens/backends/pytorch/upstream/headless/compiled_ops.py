@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from trtllm_lens.errors import InputError
+from trtllm_lens.errors import Unsupported
 
 _SOURCES = "cpp/tensorrt_llm/thop"
 _LIBRARY = "tensorrt_llm/libs/libth_common.so"
@@ -44,9 +44,9 @@ def read_schemas(root: Path) -> list[tuple[str, str]]:
     if not found and (root / _LIBRARY).is_file() and (root / _LIBRARY).stat().st_size:
         found = [(namespace, schema) for schema in _in_library(root / _LIBRARY) for namespace in _NAMESPACES]
     if not found:
-        raise InputError(
-            f"{root} has neither {_SOURCES} nor {_LIBRARY}, which declare TensorRT-LLM's operators. "
-            "Name a whole checkout or an unpacked wheel with --trtllm-source."
+        raise Unsupported(
+            f"{root} has neither {_SOURCES} nor {_LIBRARY}, which declare the operators "
+            "in a whole checkout or an unpacked wheel."
         )
     return found
 

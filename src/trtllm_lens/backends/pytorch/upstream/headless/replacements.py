@@ -4,66 +4,66 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import torch
 
+from trtllm_lens.backends.pytorch.upstream.headless.seams import Seams
 from trtllm_lens.backends.pytorch.upstream.headless.transformers_bridge import load_config
 from trtllm_lens.backends.pytorch.upstream.headless.triton_experts import expert_router
+from trtllm_lens.errors import Unsupported
 from trtllm_lens.headless.patches import Patches
 from trtllm_lens.headless.recording.gpu_calls import GpuCalls
 from trtllm_lens.headless.recording.meta_device import MetaDevice
 
 # These are operators only so that torch.compile leaves them whole. Their bodies call the real ones.
 _WRAPPERS = ("mla_custom_op_inplace", "attn_custom_op_inplace", "create_attn_outputs")
-_ROPE_TABLES = ("for_attention_plugin", "yarn")
+# These make or fill what no forward pass reads.
+_SKIPPED = (
+    *("instantiate_sampler", "get_guided_decoding_config", "CUDAGraphRunner", "initialize_dummy_weights"),
+    *("create_input_processor", "create_input_processor_with_hash"),
+    *("init_pp_comm", "allocate_low_presicion_allreduce_workspace"),
+)
+_ROPE_TABLES = (".create_sinusoidal_positions_for_attention_plugin", ".create_sinusoidal_positions_yarn")
 _EXPERT_FIELDS = ("tp_size", "tp_rank", "ep_size", "ep_rank", "cluster_size", "cluster_rank", "activation_type")
 
 
-def replace_functions(module: Callable[[str], Any], device: MetaDevice, calls: GpuCalls) -> None:
-    """For good. `module` imports one of TensorRT-LLM's."""
+def replace_functions(seams: Seams, device: MetaDevice, calls: GpuCalls) -> None:
+    """For good."""
     patches = Patches()
     for name in _WRAPPERS:
         if definition := torch._library.custom_ops.OPDEFS.get(f"trtllm::{name}"):
             setattr(torch.ops.trtllm, name, definition._init_fn)
+    for name in _SKIPPED:
+        seams.replace(name, lambda *args, **kwargs: None)
+    seams.replace("create_py_executor_instance", _refuse_encoder)
 
     def load(original: Any, *args: Any, **kwargs: Any) -> Any:
         with calls.constructing():
             return original(*args, **kwargs)
 
-    loader = module("_torch.pyexecutor.model_loader")
-    patches.wrap(loader.ModelLoader, "load", load)
-    patches.replace(loader, "MetaInitMode", contextlib.nullcontext)
-    for name in ("initialize_dummy_weights", "get_rank_model_storage"):
-        patches.replace(loader, name, lambda model: 0)
+    seams.wrap(".load", load)
+    seams.wrap("load_pretrained_config", load_config)
+    seams.replace("config_file_lock", contextlib.nullcontext)
+    seams.replace("MetaInitMode", contextlib.nullcontext)
+    seams.replace("get_rank_model_storage", lambda model: 0)
     patches.replace(torch.nn.Module, "_apply", _move_host_tensors(torch.nn.Module._apply))
-
-    engine = module("_torch.pyexecutor.model_engine")
-    for name in ("create_input_processor", "create_input_processor_with_hash", "init_pp_comm", "CUDAGraphRunner"):
-        patches.replace(engine, name, lambda *args, **kwargs: None)
-
-    patches.replace(engine.PyTorchModelEngine, "__del__", lambda self: None)
+    for name in filter(seams.has, _ROPE_TABLES):
+        seams.replace(name, staticmethod(_without_values(seams[name])))
 
     workspace = torch.empty(1, dtype=torch.int64, device="meta")
-    collectives = module("_torch.distributed.ops")
-    patches.replace(collectives, "get_allreduce_workspace", lambda mapping: workspace)
-    patches.replace(collectives, "allocate_low_presicion_allreduce_workspace", lambda mapping: None)
-    patches.replace(module("_mnnvl_utils").MnnvlMemory, "supports_mnnvl", staticmethod(lambda: False))
-    patches.replace(module("_mnnvl_utils").MnnvlMemory, "initialize", staticmethod(lambda: None))
+    seams.replace("get_allreduce_workspace", lambda mapping: workspace)
+    patches.replace(seams["MnnvlMemory"], "supports_mnnvl", staticmethod(lambda: False))
+    patches.replace(seams["MnnvlMemory"], "initialize", staticmethod(lambda: None))
+    if seams.has("TritonEPRouter"):
+        patches.replace(seams["TritonEPRouter"], "__call__", expert_router(device))
+    if seams.has("CutlassMoEOp"):
+        patches.replace(seams["CutlassMoEOp"], "run_moe", _run_cutlass_experts)
 
-    tables = module("functional").RopeEmbeddingUtils
-    for name in (f"create_sinusoidal_positions_{kind}" for kind in _ROPE_TABLES):
-        if hasattr(tables, name):
-            patches.replace(tables, name, staticmethod(_without_values(getattr(tables, name))))
 
-    configs = module("_torch.model_config")
-    patches.replace(configs, "config_file_lock", contextlib.nullcontext)
-    patches.wrap(configs, "load_pretrained_config", load_config)
-    experts = module("_torch.modules.fused_moe.fused_moe_triton")
-    patches.replace(experts.TritonEPRouter, "__call__", expert_router(device))
-    patches.replace(module("_torch.modules.fused_moe.ops.moe_op_cutlass").CutlassMoEOp, "run_moe", _run_cutlass_experts)
+def _refuse_encoder(**settings: Any) -> None:
+    raise Unsupported("This model generates no text and has no KV cache. Only models that generate are drawn.")
 
 
 def _run_cutlass_experts(op: Any, module: Any, *args: Any, use_all_to_all: bool, **options: Any) -> Any:
