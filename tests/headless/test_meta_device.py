@@ -9,8 +9,8 @@ torch = pytest.importorskip("torch")
 from trtllm_lens.headless.recording.dynamic_sizes import computation, with_dynamic_sizes  # noqa: E402
 from trtllm_lens.headless.recording.gpu_calls import GpuCalls  # noqa: E402
 from trtllm_lens.headless.recording.meta_device import MetaDevice, RecordedModel  # noqa: E402
-from trtllm_lens.headless.recording.shortcut import blocks_to_keep, carried_over, shortened, stands_for  # noqa: E402
 from trtllm_lens.headless.recording.thresholds import find_thresholds  # noqa: E402
+from trtllm_lens.headless.shortcut import blocks_to_keep, carried_over, shortened, stands_for  # noqa: E402
 
 WIDTH = 8
 LIBRARY = torch.library.Library("toy", "DEF")

@@ -85,6 +85,16 @@ class Layer(Struct, frozen=True, omit_defaults=True, gc=False):
         """The plugin's type for a plugin, else the layer's."""
         return self.plugin.type if self.plugin else self.type
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The plugin's fields for a plugin, else the layer's attributes."""
+        return self.plugin.fields if self.plugin else self.attrs
+
+    def with_settings(self, changed: dict[str, Any]) -> Layer:
+        if self.plugin:
+            return replace(self, plugin=Plugin(self.plugin.type, self.plugin.fields | changed))
+        return replace(self, attrs=self.attrs | changed)
+
 
 class Threshold(Struct, frozen=True, gc=False):
     """Above this many tokens, the step runs other operators. Each is given as its module and its type."""

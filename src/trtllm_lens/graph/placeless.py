@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from trtllm_lens.graph.network import Layer, Network, Plugin
+from trtllm_lens.graph.network import Layer, Network
 from trtllm_lens.ops import operator_of
 
 # Fields that say where a rank stands among the others. Ranks that differ in nothing else count as identical.
@@ -51,7 +51,7 @@ def without_place(network: Network) -> Placeless:
                 values = seen.setdefault(name, {})
                 number = values.setdefault(repr(value), len(values))
                 numbered[name] = list(range(number, number + len(value))) if isinstance(value, list | tuple) else number
-            layers[index] = _with_fields(layer, numbered)
+            layers[index] = layer.with_settings(numbered)
             placed.append(index)
     content = (network.modules, network.tensors, network.inputs, network.outputs, layers)
     digest = hashlib.sha256(_exact_bytes(content)).hexdigest()[:20]
@@ -71,7 +71,7 @@ def is_moved(network: Network, other: Network, placed: Sequence[int]) -> bool:
     moved = set()
     for index in replaced:
         ours, theirs = place_fields(network.layers[index]), place_fields(other.layers[index])
-        if _with_fields(other.layers[index], ours) != network.layers[index] or ours.keys() != theirs.keys():
+        if other.layers[index].with_settings(ours) != network.layers[index] or ours.keys() != theirs.keys():
             return False
         moved.update(name for name in ours if ours[name] != theirs[name])
     return all(_stay_apart(name, network, other, placed) for name in moved)
@@ -81,22 +81,12 @@ def _stay_apart(name: str, network: Network, other: Network, placed: Sequence[in
     """Whether the values of one field are numbered alike: those that are equal in one network are so in the other."""
     pairs = set()
     for index in placed:
-        if name in (ours := _fields(network.layers[index])):
-            value, old = ours[name], _fields(other.layers[index])[name]
+        if name in (ours := network.layers[index].settings):
+            value, old = ours[name], other.layers[index].settings[name]
             if type(value) is not type(old) or (isinstance(value, list | tuple) and len(value) != len(old)):
                 return False
             pairs.add((repr(value), repr(old)))
     return len(pairs) == len({value for value, _ in pairs}) == len({old for _, old in pairs})
-
-
-def _fields(layer: Layer) -> dict[str, Any]:
-    return layer.plugin.fields if layer.plugin else layer.attrs
-
-
-def _with_fields(layer: Layer, changed: dict[str, Any]) -> Layer:
-    if layer.plugin:
-        return replace(layer, plugin=Plugin(layer.plugin.type, layer.plugin.fields | changed))
-    return replace(layer, attrs=layer.attrs | changed)
 
 
 def _exact_bytes(content: Any) -> bytes:

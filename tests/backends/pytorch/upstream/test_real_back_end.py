@@ -20,7 +20,7 @@ from trtllm_lens.errors import BuildError, InputError, Unsupported
 from trtllm_lens.graph.network import DYNAMIC
 from trtllm_lens.headless.installation import from_source
 from trtllm_lens.headless.recording.dynamic_sizes import computation
-from trtllm_lens.headless.recording.shortcut import shortened
+from trtllm_lens.headless.shortcut import shortened
 from trtllm_lens.spec.gpus import find_gpu
 from trtllm_lens.spec.hub import read_model_files
 

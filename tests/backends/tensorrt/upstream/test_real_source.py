@@ -1,6 +1,7 @@
 """Tests against TensorRT-LLM's real Python. TRTLLM_SOURCE names a checkout or an unpacked wheel of 0.10 to 1.3.0rc."""
 
 import collections
+import dataclasses
 import json
 import os
 import subprocess
@@ -19,7 +20,7 @@ from trtllm_lens.analysis.review import review
 from trtllm_lens.backends.tensorrt.frontends import build_request
 from trtllm_lens.backends.tensorrt.upstream.frontend import UpstreamFrontend
 from trtllm_lens.errors import BuildError, InputError, Unsupported
-from trtllm_lens.graph.file import read_network
+from trtllm_lens.graph.file import encode, read_network
 from trtllm_lens.headless.installation import from_source
 
 SOURCE = os.environ.get("TRTLLM_SOURCE")
@@ -82,6 +83,22 @@ def test_a_sharded_llama_has_its_modules_weights_and_collectives(tmp_path):
         f"transformer.layers.{index}.attention" for index in range(4)
     }
     assert all(entry.profiles for entry in network.inputs)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"tp_size": 2, "pp_size": 2, "num_hidden_layers": 8},
+        {"tp_size": 4, "use_parallel_embedding": True, "quantization": {"quant_algo": "FP8"}},
+    ],
+)
+def test_ranks_that_are_learnt_from_a_few_blocks_equal_whole_ones(changes):
+    request = build_request(small_llama(**changes), {"trtllm_source": SOURCE, "gemm_plugin": "auto"})
+    quick, whole = (list(dataclasses.replace(request, shortcuts=x).prepare().build(range(4))) for x in (True, False))
+    assert quick == whole
+    assert [encode(built.network) for built in quick] == [encode(built.network) for built in whole]
+    assert quick[1].network.tensors is quick[0].network.tensors
+    assert whole[1].network.tensors is not whole[0].network.tensors
 
 
 def test_an_fp8_model_is_built_without_its_weights(tmp_path):

@@ -23,7 +23,7 @@ from trtllm_lens.backends.pytorch.upstream.steps import CONTEXT, GENERATION, Ran
 from trtllm_lens.graph.network import Network, Threshold
 from trtllm_lens.headless.installation import Installation
 from trtllm_lens.headless.recording.dynamic_sizes import computation
-from trtllm_lens.headless.recording.shortcut import blocks_to_keep, carried_over, shortened, stands_for
+from trtllm_lens.headless.shortcut import blocks_to_keep, carried_over, shortened, stands_for
 from trtllm_lens.spec.notes import Note
 
 _CONFIG = "config.json"

@@ -104,7 +104,7 @@ class StageNetwork:
         self.stage = places.mapping.pp_rank
         self._network, self._values = network, places.values
         self._placed = [
-            (index, layer.plugin, places.of(layer.plugin))
+            (index, places.of(layer.plugin))
             for index, layer in enumerate(network.layers)
             if layer.plugin and places.of(layer.plugin)
         ]
@@ -113,7 +113,7 @@ class StageNetwork:
         """The network of another rank. It shares every layer that is the same."""
         values = {place: value for place, value in _values_at(mapping).items() if value != self._values[place]}
         layers = list(self._network.layers)
-        for index, plugin, places in self._placed:
+        for index, places in self._placed:
             if changed := {name: values[place] for name, place in places.items() if place in values}:
-                layers[index] = replace(layers[index], plugin=Plugin(plugin.type, plugin.fields | changed))
+                layers[index] = layers[index].with_settings(changed)
         return replace(self._network, rank=mapping.rank, layers=tuple(layers))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from trtllm_lens.backends.base import Built
 from trtllm_lens.backends.tensorrt.checkpoint.tying import is_tied_by_shards
@@ -21,11 +23,12 @@ from trtllm_lens.backends.tensorrt.upstream.model import class_path, command_wor
 from trtllm_lens.backends.tensorrt.upstream.overrides import setting_notes, unread_notes
 from trtllm_lens.backends.tensorrt.upstream.protocol import CANNOT_IMPORT, ChildRequest, Conversion, RankOrder, Reply
 from trtllm_lens.backends.tensorrt.upstream.quantization import algorithms, refuse_unquantized, require_quantized
-from trtllm_lens.errors import BuildError, InputError
+from trtllm_lens.errors import BuildError, InputError, LensError
 from trtllm_lens.files import read_json_object
 from trtllm_lens.graph.network import Network
 from trtllm_lens.headless.installation import Installation, require_extra
 from trtllm_lens.headless.process import ChildProcess
+from trtllm_lens.headless.shortcut import blocks_to_keep, carried_over, shortened, stands_for
 from trtllm_lens.spec.notes import Note
 from trtllm_lens.spec.validation import MAX_LAYERS
 
@@ -70,6 +73,14 @@ class UpstreamFrontend:
         root, release = self.installation.root, self.installation.release
         arguments = [str(root), release.version, "headless" if self.installation.headless else "native"]
         return ChildProcess(f"{__package__}.child", arguments, str(release), self.verbose, isolated=False)
+
+
+class _Sample(NamedTuple):
+    """One rank of a model that is cut to a few blocks."""
+
+    request: ChildRequest
+    reply: Reply
+    network: Network
 
 
 class UpstreamBuild(PreparedBuild):
@@ -119,25 +130,63 @@ class UpstreamBuild(PreparedBuild):
         self._request = ChildRequest(
             model.fields, model.origin, words, request.settings, quant_config, class_path(request), tied, sets_plugins
         )
+        # A class of the user's own may treat any block of any rank apart, and so may the sharding planner.
+        is_own_class = self._request.model_cls or "model_cls_file" in request.flags
+        self._may_cut = request.shortcuts and not is_own_class and self.world_size == mapping.world_size
 
     def build(self, ranks: Sequence[int]) -> Iterator[Built]:
-        for rank in ranks:
-            try:
-                reply, network = self._frontend.ask(RankOrder(self._request, rank))
-            except BuildError as error:
-                if self._doubt and error.code == "upstream-refuses":
-                    raise self._doubt from None
-                raise
-            installation = self._frontend.installation
-            assert network
-            require_quantized(network, self._request.origin, installation.release)
-            notes = [*release_notes(installation.release), *self._notes, *self._frontend.notes]
-            notes += setting_notes(installation, self.given, reply, network.build_config or {})
-            notes += unread_notes(installation.release, self._request.settings or {}, network.build_config or {})
-            # The last releases tie only to an embedding that was loaded, so there is nothing to explain.
-            if reply.kept_untied and not (self._has_checkpoint or installation.release.has_last_network):
-                notes.append(Note("lm_head", "derived", _UNTIED))
-            yield with_setting_notes(network, notes, self.given)
+        for _, of_stage in itertools.groupby(ranks, lambda rank: rank * self.stages // self.world_size):
+            first, *others = of_stage
+            built = self._whole(first)
+            yield built
+            sample = self._sample(built.network) if others and self._may_cut else None
+            for rank in others:
+                network = self._derived(built.network, sample, rank) if sample else None
+                yield Built(network, built.notes) if network else self._whole(rank)
+
+    def _whole(self, rank: int) -> Built:
+        try:
+            reply, network = self._frontend.ask(RankOrder(self._request, rank))
+        except BuildError as error:
+            if self._doubt and error.code == "upstream-refuses":
+                raise self._doubt from None
+            raise
+        installation = self._frontend.installation
+        assert network
+        require_quantized(network, self._request.origin, installation.release)
+        notes = [*release_notes(installation.release), *self._notes, *self._frontend.notes]
+        notes += setting_notes(installation, self.given, reply, network.build_config or {})
+        notes += unread_notes(installation.release, self._request.settings or {}, network.build_config or {})
+        # The last releases tie only to an embedding that was loaded, so there is nothing to explain.
+        if reply.kept_untied and not (self._has_checkpoint or installation.release.has_last_network):
+            notes.append(Note("lm_head", "derived", _UNTIED))
+        return with_setting_notes(network, notes, self.given)
+
+    def _sample(self, whole: Network) -> _Sample | None:
+        """The same rank of the model cut to as few blocks as show every kind, if that is at most half of them."""
+        blocks = blocks_to_keep(whole) * self.stages
+        if 2 * blocks > self._request.model.get("num_hidden_layers", 0):
+            return None
+        sample = self._cut(replace(self._request, model=shortened(self._request.model, blocks)), whole.rank)
+        return sample if sample and stands_for(sample.network, whole) else None
+
+    def _derived(self, whole: Network, sample: _Sample, rank: int) -> Network | None:
+        """The rank's whole network, where its few blocks differ from the sample's in nothing but their settings."""
+        other = self._cut(sample.request, rank)
+        if other is None or other.reply != sample.reply:
+            return None
+        if replace(other.network, rank=whole.rank, layers=()) != replace(sample.network, layers=()):
+            return None
+        network = carried_over(whole, sample.network, other.network)
+        return network and replace(network, rank=rank)
+
+    def _cut(self, request: ChildRequest, rank: int) -> _Sample | None:
+        """Not every model survives being cut. If the fault is the rank's own, its whole build will say so."""
+        try:
+            reply, network = self._frontend.ask(RankOrder(request, rank))
+        except LensError:
+            return None
+        return network and _Sample(request, reply, network)
 
 
 def _first(value: Any) -> Any:

@@ -1,16 +1,16 @@
-"""Record a model once, and learn from a few of its blocks how each other rank differs."""
+"""Define or record a model once, and learn from a few of its blocks how each other rank differs."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from trtllm_lens.graph.network import Layer, Network
 
-_BLOCK = re.compile(r"(?<=\.)\d+(?=[./]|$)")
+_BLOCK = re.compile(r"(?<=[./])\d+(?=[./]|$)")
 _NESTED = ("text_config", "llm_config")
 
 
@@ -49,25 +49,49 @@ def stands_for(short: Network, whole: Network) -> bool:
 def carried_over(whole: Network, short: Network, other: Network) -> Network | None:
     """The whole network of the rank that gave `other`, where `short` came from the rank that gave `whole`.
 
-    None unless the two differ only in attributes, and in the same way in every block.
+    None unless the two differ only in their layers' settings and values, and in the same way in every block.
     """
     if short.tensors != other.tensors or len(short.layers) != len(other.layers):
         return None
-    changes: dict[str, dict[str, tuple[Any, Any]]] = {}
+    changes: dict[str, _Change] = {}
     for ours, theirs in zip(short.layers, other.layers, strict=True):
-        if replace(ours, attrs=theirs.attrs) != theirs or ours.attrs.keys() != theirs.attrs.keys():
-            return None
-        change = {name: (old, theirs.attrs[name]) for name, old in ours.attrs.items() if old != theirs.attrs[name]}
-        if changes.setdefault(_BLOCK.sub("*", ours.name), change) != change:
+        change = _Change.between(ours, theirs)
+        if change is None or changes.setdefault(_BLOCK.sub("*", ours.name), change) != change:
             return None
     layers = list(whole.layers)
-    types = {layer.type for layer in short.layers if changes[_BLOCK.sub("*", layer.name)]}
+    operators = {layer.op for layer in short.layers if any(changes[_BLOCK.sub("*", layer.name)])}
     for index, layer in enumerate(layers):
-        if layer.type in types and (change := changes[_BLOCK.sub("*", layer.name)]):
-            if any(layer.attrs.get(name) != old for name, (old, _) in change.items()):
+        if layer.op in operators and any(change := changes[_BLOCK.sub("*", layer.name)]):
+            if (changed := change.applied(layer)) is None:
                 return None
-            layers[index] = replace(layer, attrs=layer.attrs | {name: new for name, (_, new) in change.items()})
+            layers[index] = changed
     return replace(whole, layers=tuple(layers))
+
+
+class _Change(NamedTuple):
+    """Those of a layer's settings that differ, and a constant's elements if they do: each as it was and as it is."""
+
+    settings: dict[str, tuple[Any, Any]]
+    value: tuple[Any, Any] | None
+
+    @classmethod
+    def between(cls, ours: Layer, theirs: Layer) -> _Change | None:
+        if replace(ours.with_settings(theirs.settings), value=theirs.value) != theirs:
+            return None
+        if ours.settings.keys() != theirs.settings.keys():
+            return None
+        settings = {name: (old, theirs.settings[name]) for name, old in ours.settings.items()}
+        value = None if ours.value == theirs.value else (ours.value, theirs.value)
+        return cls({name: (old, new) for name, (old, new) in settings.items() if old != new}, value)
+
+    def applied(self, layer: Layer) -> Layer | None:
+        """None where the layer is not as the one that the change was learnt from."""
+        if any(layer.settings.get(name) != old for name, (old, _) in self.settings.items()):
+            return None
+        layer = layer.with_settings({name: new for name, (_, new) in self.settings.items()})
+        if self.value is None:
+            return layer
+        return replace(layer, value=self.value[1]) if layer.value == self.value[0] else None
 
 
 def _kinds(network: Network) -> set[tuple[Any, ...]]:
