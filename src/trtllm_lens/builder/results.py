@@ -104,5 +104,6 @@ def _fit_data(fit: Fit) -> dict[str, Any]:
         "kv_tokens_left": fit.kv_tokens_left,
         "sequences": fit.sequences,
         "sequence_length": fit.sequence_length,
+        "uncounted": fit.uncounted,
         "smallest": dict(zip(("tp_size", "pp_size"), fit.smallest, strict=True)) if fit.smallest else None,
     }

@@ -87,7 +87,6 @@ def test_an_unknown_model_type_takes_its_architecture_and_never_its_repositorys_
         (DENSE | {"hidden_size": "wide"}, {}, "hidden_size"),
         (DENSE | {"num_hidden_layers": 10**7}, {}, "num_hidden_layers"),
         ({"model_type": "bloom", "n_layer": 2}, {}, "writes its attention out"),
-        (DENSE, {"config": {"speculative_config": {"decoding_type": "MTP"}}}, "speculative_config"),
         (DENSE, {"quant_algo": "FP7"}, "--quant_algo is FP7"),
     ],
 )

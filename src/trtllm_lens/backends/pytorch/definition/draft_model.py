@@ -81,7 +81,7 @@ def _stored_names(path: str, blocks: int) -> list[str]:
 def _with_eagle3(
     network: Network, target: DefinedModel, deployment: Serving, config: Mapping[str, Any], define: Define
 ) -> Network:
-    """It has a head of its own, for fewer tokens. It uses the target's embedding, unless its width is another."""
+    """It uses the target's embedding and head, unless it has another width, or a head for fewer tokens."""
     sizes, name = draft_sizes(config), deployment.speculation.model_name
     model = define(eagle3_config(config), name)
     own = _deployment_of(deployment, sizes)
@@ -89,7 +89,10 @@ def _with_eagle3(
     if is_shared:  # The target's architecture decides how that table is split.
         own = dataclasses.replace(own, model=replace(own.model, architecture=deployment.model.architecture))
     edited, sharding = _edit(model, own)
-    if rows := ModelSpec.read({"vocab_size": sizes.get("draft_vocab_size")}).vocab_size:
+    shared = {model.facts.embedding: target.facts.embedding, model.facts.head: target.head_table} if is_shared else {}
+    rows = ModelSpec.read({"vocab_size": sizes.get("draft_vocab_size")}).vocab_size
+    if rows not in (0, own.model.vocab_size):
+        shared.pop(model.facts.head, None)
         head = model.flow.layers[model.heads[0]]
         edited.resize(head.inputs[1], 0, rows)
         edited.resize(head.outputs[0], -1, rows)
@@ -98,7 +101,6 @@ def _with_eagle3(
     inputs = DraftInputs(model, edited)
     inputs.add_eagle3(sizes, len(captured))
 
-    shared = {model.facts.embedding: target.facts.embedding} if is_shared else {}
     placement = Placement(parent_of(model.facts.embedding), DRAFT_MODULE, target.blocks)
     given = dict(zip(inputs.taken, captured, strict=True))
     return join(network, store_weights(model, own, edited), placement, given, shared)[0]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from trtllm_lens.graph.modules import block_number, is_within, leaf, parent_of, with_block
+from trtllm_lens.graph.modules import block_number, block_of, is_within, leaf, parent_of, with_block
 from trtllm_lens.graph.network import Layer, Network
 from trtllm_lens.ops.torch import definitions
 
@@ -57,16 +57,22 @@ def join(
         tensors.append(value)
 
     held = {layer.parameter: layer.outputs[0] for layer in target.layers if layer.parameter}
+    outside = {layer.name: layer for layer in target.layers if not block_of(layer.module)}
     for index, layer in enumerate(draft.layers):
-        if layer.parameter and (owner := shared.get(parent_of(layer.parameter))):
-            numbers[layer.outputs[0]] = held[f"{owner}.{leaf(layer.parameter)}"]
+        read = tuple(numbers[tensor] for tensor in layer.inputs if tensor is not None)
+        if (twin := outside.get(layer.name)) and _is_repeated(layer, read, draft, twin, target):
+            numbers |= zip(layer.outputs, twin.outputs, strict=True)
+            continue
+        owner = shared.get(parent_of(layer.parameter or ""))
+        if owner and (path := f"{owner}.{leaf(layer.parameter or '')}") in held:
+            numbers[layer.outputs[0]] = held[path]
             continue
         module = placement.path_of(layer.module)
         name = f"{module}/{layer.type}_{index}"
         for place, tensor in enumerate(layer.outputs):
             numbers[tensor] = len(tensors)
             tensors.append(replace(draft.tensors[tensor], name=f"{name}_output_{place}"))
-        read, made = (tuple(numbers[x] for x in side if x is not None) for side in (layer.inputs, layer.outputs))
+        made = tuple(numbers[tensor] for tensor in layer.outputs)
         parameter = layer.parameter and placement.path_of(layer.parameter)
         layers.append(replace(layer, name=name, module=module, inputs=read, outputs=made, parameter=parameter))
 
@@ -82,3 +88,10 @@ def join(
         parts=target.parts | {placement.path_of(path): part for path, part in draft.parts.items()},
     )
     return joined, numbers
+
+
+def _is_repeated(layer: Layer, read: tuple[int, ...], draft: Network, twin: Layer, target: Network) -> bool:
+    """Whether the target has worked the same out already, from no weight, as it has RoPE's angles."""
+    if layer.parameter or (read, layer.attrs, layer.value) != (twin.inputs, twin.attrs, twin.value):
+        return False
+    return [draft.tensors[x] for x in layer.outputs] == [target.tensors[x] for x in twin.outputs]

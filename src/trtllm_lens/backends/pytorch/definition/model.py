@@ -9,7 +9,7 @@ import msgspec
 from trtllm_lens.backends.pytorch.definition.definition import Dataflow, DefinitionFacts
 from trtllm_lens.backends.pytorch.definition.parts import feed_forwards, find_parts
 from trtllm_lens.backends.pytorch.definition.splits import Splits
-from trtllm_lens.graph.modules import any_block, block_of
+from trtllm_lens.graph.modules import any_block, block_of, parent_of
 from trtllm_lens.graph.network import Network
 from trtllm_lens.graph.parts import Part, outermost_part
 from trtllm_lens.ops.torch import definitions
@@ -45,6 +45,12 @@ class DefinedModel:
     def heads(self) -> list[int]:
         """The products that give the logits."""
         return [x for x in self.layers_of(definitions.LINEAR) if self.flow.layers[x].module == self.facts.head]
+
+    @property
+    def head_table(self) -> str:
+        """The module that holds the head's weight. Where the two are tied, that is the embedding."""
+        table = self.flow.producer(self.flow.layers[self.heads[0]].inputs[1])
+        return parent_of(table.parameter) if table and table.parameter else self.facts.head
 
     @functools.cached_property
     def last_hidden(self) -> int:
