@@ -10,6 +10,9 @@ import contextlib
 import os
 import re
 import shutil
+import signal
+import sys
+import threading
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -64,7 +67,10 @@ def write_own(folder: Path, name: str, content: bytes | str, as_draft: bool = Fa
 @contextlib.contextmanager
 def drafting(folder: Path, is_owner: bool) -> Iterator[None]:
     """Of the processes that share a run, one owns the folder: it keeps other runs out, and clears the drafts."""
+    if os.path.islink(folder / _DRAFTS):
+        raise InputError(f"{folder / _DRAFTS} is a link, and a run keeps its drafts under that name. Remove the link.")
     with contextlib.ExitStack() as stack:
+        stack.enter_context(_unwinding_when_killed())
         if is_owner:
             stack.enter_context(exclusive(make_folder(folder)))
             shutil.rmtree(folder / _DRAFTS, ignore_errors=True)  # Of a run that was killed.
@@ -73,6 +79,19 @@ def drafting(folder: Path, is_owner: bool) -> Iterator[None]:
             stack.callback(_remove_if_empty, folder / _DRAFTS)
         make_folder(folder / _DRAFTS)
         yield
+
+
+@contextlib.contextmanager
+def _unwinding_when_killed() -> Iterator[None]:
+    """By default SIGTERM ends Python with no clean-up. A handler of the program's own is left alone."""
+    if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _remove_if_empty(folder: Path) -> None:

@@ -21,6 +21,7 @@ from trtllm_lens.spec.gpus import Gpu
 # Their own advice names no setting, so it stands where no change works.
 _GPU_CODES = ("gpu-lacks-kernel", "fmha-fallback", "does-not-fit", "kv-cache-short", "batch-exceeds-cache")
 _MOST_COMBINED = 12
+_MOST_JOINT = 24
 _MOST_SLOW_TRIALS = 4
 
 
@@ -47,6 +48,11 @@ def with_fixes(
     """The findings, each with the changes that clear it. With a `gpu`, a change has to run there, and to fit."""
     search = _Search(deployment, _Outcome(findings, reviews), gpu, trial)
     fixed = [replace(finding, fix=search.fix(finding), changes=()) for finding in findings]
+    errors = [found for found in findings if found.severity == "error" and found.code not in SYMPTOM_CODES]
+    advice = {mended.fix for found, mended in zip(findings, fixed, strict=True) if found in errors}
+    if len(advice) > 1 and (joint := search.joint_fix(errors)):
+        pairs = zip(findings, fixed, strict=True)
+        fixed = [replace(mended, fix=joint) if found in errors else mended for found, mended in pairs]
     cause = search.likely_cause(fixed)
     return [replace(found, fix=found.fix or cause) if found.code in SYMPTOM_CODES else found for found in fixed]
 
@@ -86,8 +92,36 @@ class _Search:
         if best is _Grade.OTHER_FAULTS_STAY:
             return f"{offer} would clear this fault, though not the others."
         self._cured.add(finding.code)
-        was_built = all(self._outcome(change, finding).reviews for change in working)
-        return f"{offer} would {'work' if was_built else 'pass these checks'}.{self._on_as_many(finding, working)}"
+        return f"{offer} {self._promise(working, finding)}{self._on_as_many(finding, working)}"
+
+    def joint_fix(self, errors: Sequence[Finding]) -> str:
+        """One change that leaves no fault. Each step clears one more, and goes on from there."""
+        first = errors[0]
+        waiting, seen = deque(self._candidates(first, self.deployment, self.present)), set[Change]()
+        while waiting and len(seen) < _MOST_JOINT:
+            if (change := waiting.popleft()) in seen:
+                continue
+            seen.add(change)
+            outcome = self._outcome(change, first)
+            faults = [found for found in outcome.findings if found.is_fault]
+            if not faults:
+                self._cured.update(error.code for error in errors)
+                offer = self.backend.offer(self.deployment, [change])
+                return f"For all {len(errors)} errors together, {offer} {self._promise([change], first)}"
+            if not self._stays(first, faults) and all(found.code != "model-config" for found in faults):
+                changed = self.deployment.changed(change)
+                steps = (self._candidates(fault, changed, outcome) for fault in faults)
+                waiting.extendleft(change.then(step) for step in reversed(next(filter(None, steps), [])))
+        return ""
+
+    def _promise(self, working: Sequence[Change], finding: Finding) -> str:
+        """Only a change that TensorRT-LLM's own code has built is said to work."""
+        outcomes = [self._outcome(change, finding) for change in working]
+        if all(outcome.reviews and outcome.reviews[0].ran_release_code for outcome in outcomes):
+            return "would work."
+        if self.gpu and not self.present.reviews and not all(outcome.reviews for outcome in outcomes):
+            return "would pass these checks. Whether it fits was not tried."
+        return "would pass these checks."
 
     def likely_cause(self, findings: Sequence[Finding]) -> str:
         """The fix of a symptom. What a GPU lacks cannot stop a front end whose networks do not depend on it."""

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from trtllm_lens.spec.validation import MAX_DIMENSION, MAX_LAYERS
+from trtllm_lens.spec.validation import MAX_DIMENSION, MAX_LAYERS, field_error
 
 _UNSCALED_ROPE = ("su", "longrope", "llama3", "yarn")
 
@@ -51,6 +51,8 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
     expert_width: int = 0
     shared_width: int = 0
     recurrence: Recurrence | None = None
+    has_sparse_attention: bool = False  # An indexer chooses the tokens that each token attends to.
+    has_gated_attention: bool = False
     longest: int = 0
 
     @classmethod
@@ -77,7 +79,10 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
             experts=experts if experts > 1 else 0,
             top_k=_size(text, "num_experts_per_tok", "experts_per_token", "num_experts_per_token", "top_k_experts"),
             expert_width=_size(text, "moe_intermediate_size", "intermediate_size") if experts > 1 else 0,
-            shared_width=_size(text, "shared_expert_intermediate_size", "moe_shared_expert_intermediate_size"),
+            shared_width=_size(text, "shared_expert_intermediate_size", "moe_shared_expert_intermediate_size")
+            or _size(text, "n_shared_experts") * _size(text, "moe_intermediate_size"),
+            has_sparse_attention=bool(_size(text, "index_topk")),
+            has_gated_attention=bool(text.get("attn_output_gate") or _size(text, "linear_num_value_heads")),
             recurrence=_recurrence(text, blocks),
             longest=_longest(text),
         )
@@ -93,6 +98,32 @@ def text_config(config: Mapping[str, Any]) -> dict[str, Any]:
     return {**config, **_mapping(config, "text_config"), **_mapping(config, "llm_config")}
 
 
+def overridden(config: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The config under `model_kwargs`. A nested model's config is merged, and any other field replaced."""
+    merged = dict(config)
+    for name, value in (overrides or {}).items():
+        is_model = str(name).endswith("_config") and name != "quantization_config"
+        is_nested = is_model and isinstance(value, Mapping) and isinstance(config.get(name), Mapping)
+        merged[name] = overridden(config[name], value) if is_nested else value
+    return merged
+
+
+def require_sizes(config: Mapping[str, Any], origin: str) -> None:
+    """Raises InputError for a size under 1 of a part that the model has."""
+    text, model = text_config(config), ModelSpec.read(config)
+    names = ["hidden_size", "vocab_size", "num_hidden_layers", "num_attention_heads", "max_position_embeddings"]
+    if not _size(text, "kv_lora_rank"):
+        names += ["num_key_value_heads", "head_dim"]
+    if _has_dense_blocks(text, model.experts) and not (model.mlp_width or model.recurrence):
+        names.append("intermediate_size")
+    if model.experts:
+        names += ["moe_intermediate_size" if "moe_intermediate_size" in text else "intermediate_size"]
+        names += ["num_experts_per_tok"]
+    for name in names:
+        if type(text.get(name)) is int and text[name] < 1:
+            raise field_error(origin, name, text[name], "a whole number from 1")
+
+
 def _mapping(fields: Mapping[str, Any], name: str) -> dict[str, Any]:
     return dict(fields[name]) if isinstance(fields.get(name), Mapping) else {}
 
@@ -106,15 +137,18 @@ def _mlp_width(text: Mapping[str, Any], experts: int) -> int:
     """Of the dense blocks. An expert model's config gives a width even where it has none."""
     if own := _size(text, "dense_intermediate_size"):
         return own
+    return _size(text, "intermediate_size_mlp", "intermediate_size") if _has_dense_blocks(text, experts) else 0
+
+
+def _has_dense_blocks(text: Mapping[str, Any], experts: int) -> bool:
     kinds = text.get("mlp_layer_types")
-    has_dense = (
+    return bool(
         experts <= 1
         or _size(text, "first_k_dense_replace")
         or text.get("mlp_only_layers")
         or max(_size(text, "interleave_moe_layer_step"), _size(text, "decoder_sparse_step")) > 1
         or (isinstance(kinds, list) and "dense" in kinds)
     )
-    return _size(text, "intermediate_size_mlp", "intermediate_size") if has_dense else 0
 
 
 def _recurrence(text: Mapping[str, Any], blocks: int) -> Recurrence | None:

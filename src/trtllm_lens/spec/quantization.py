@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from fnmatch import translate
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from trtllm_lens.errors import InputError
-from trtllm_lens.spec.model import text_config
-from trtllm_lens.spec.validation import Count, read_struct
+from trtllm_lens.spec.model import ModelSpec, text_config
+from trtllm_lens.spec.module_patterns import patterns_of, plain_name
+from trtllm_lens.spec.validation import Count, convert, read_struct
 
 MODELOPT_KEY = "hf_quant_config"
+LAYERS_KEY = "quant_cfg"  # The file that gives each module's algorithm, where hf_quant_config.json mixes several.
+STORED_KEY = "stored_algos"  # Ours: each module whose tensors are of another algorithm than the files state.
 MIXED = "MIXED_PRECISION"
 BLOCK_FP8 = "FP8_BLOCK_SCALES"
 ROWWISE = "FP8_PER_CHANNEL_PER_TOKEN"
@@ -24,7 +25,12 @@ NVFP4 = "NVFP4"
 MXFP4 = "MXFP4"  # The GPU and the expert back end decide on the activations' type.
 
 _ALIASES = {"FP8_PB_WO": BLOCK_FP8, "FP8_BLOCK": BLOCK_FP8, "NO_QUANT": "", "NONE": "", "NVFP4_AWQ": NVFP4}
-_STEM = re.compile(r"^((model|language_model|backbone|transformer)\.)*")
+# TensorRT-LLM's names for the modules that it fuses, which quant_cfg.json uses.
+_FUSED = {
+    "gate_up_proj": ("gate_proj", "up_proj"),
+    "qkv_proj": ("q_proj", "k_proj", "v_proj"),
+    "fused_a": ("q_a_proj", "kv_a_proj_with_mqa"),
+}
 _ONE_EXPERT = re.compile(r"(?<=\.experts)\.(\d+\.)?\w+$")
 
 
@@ -69,6 +75,20 @@ class CompressedGroup(Struct, frozen=True):
         if bits == 4:
             return Scheme(MXFP4 if size == 32 else NVFP4 if has_activations else "W4A16_NVFP4")
         return Scheme({"block": BLOCK_FP8, "channel": ROWWISE, "group": "MXFP8"}.get(weights.strategy, FP8))
+
+    @property
+    def format(self) -> str:
+        """Such as `W8A8 INT8` or `FP8 per channel`."""
+        weights, activations = self.weights, self.input_activations
+        if weights.type == "int":
+            return f"W{weights.num_bits}A{activations.num_bits if activations else 16} INT{weights.num_bits}"
+        if weights.num_bits == 4:
+            return self.scheme.algo
+        inputs = activations.strategy if activations else "none"
+        scales = f"FP8 per {weights.strategy[:20]}"
+        if (weights.strategy, inputs) in (("channel", "token"), ("block", "group"), ("tensor", "tensor")):
+            return scales
+        return f"{scales} with inputs per {inputs[:20]}" if activations else f"{scales} with 16-bit inputs"
 
 
 class ModelOptScheme(Struct, frozen=True):
@@ -125,11 +145,22 @@ class StoredQuantization(ModelOptScheme, frozen=True):
         return None
 
     @property
+    def format(self) -> str:
+        """The way of storing, as far as loaders tell one from another."""
+        if self.method == "fp8":
+            blocks = "×".join(map(str, self.weight_block_size[:2]))
+            return f"fp8 in blocks of {blocks}" if blocks else "fp8 per tensor"
+        if self.method != "compressed-tensors" or not self.config_groups:
+            return self.method[:40]
+        formats = {group.format for group in self.config_groups.values()}
+        return f"compressed-tensors {formats.pop() if len(formats) == 1 else 'in several formats'}"
+
+    @property
     def targets(self) -> tuple[tuple[tuple[str, ...], Scheme], ...]:
         """The patterns of each group of compressed-tensors, with its scheme. The group of all modules comes last."""
         groups = self.config_groups.values() if self.method == "compressed-tensors" else ()
         found = [(tuple("*" if name == "Linear" else name for name in x.targets) or ("*",), x.scheme) for x in groups]
-        return tuple(sorted(found, key=lambda entry: _patterns(entry[0]).match("any")))
+        return tuple(sorted(found, key=lambda entry: patterns_of(entry[0]).match("any")))
 
 
 @dataclass(frozen=True)
@@ -150,6 +181,7 @@ class Quantization:
     targets: tuple[tuple[tuple[str, ...], Scheme], ...] = ()
     experts: Scheme = UNQUANTIZED
     rest: Scheme = UNQUANTIZED
+    format: str = ""  # MODELOPT_KEY, or that of the `quantization_config`.
     unknown_method: str = ""  # The `quant_method`, where its types and scales are not known.
     _in_blocks: dict[object, str] = field(default_factory=dict, compare=False, repr=False)
 
@@ -159,11 +191,19 @@ class Quantization:
         published = _stored(text_config(config), origin, "quantization_config")
         modelopt = _stored(config, origin, MODELOPT_KEY, "quantization")
         resolved = _stored(config, origin, "quantization")  # What a front end made of it.
+        if modelopt and modelopt.scheme.algo == MIXED and (layers := _stored(config, origin, LAYERS_KEY)):
+            cache_algo = layers.kv_cache_quant_algo or modelopt.kv_cache_quant_algo
+            listed = layers.quantized_layers or modelopt.quantized_layers
+            modelopt = replace(modelopt, quantized_layers=listed, kv_cache_quant_algo=cache_algo)
         stored = modelopt or published or StoredQuantization()
         is_modelopt = stored is not published or bool(stored.quant_algo)
         known = stored.scheme if is_modelopt else stored.method_scheme
         scheme = known or Scheme(stored.method.upper()[:40])
-        rest = UNQUANTIZED if MXFP4 in scheme.algo or scheme.algo == MIXED else scheme
+        in_tensors = convert(config.get(STORED_KEY) or {}, dict[str, str], origin, STORED_KEY)
+        if in_tensors and not scheme.algo:
+            scheme = Scheme(MIXED)
+        is_for_experts = MXFP4 in scheme.algo and ModelSpec.read(config).experts
+        rest = UNQUANTIZED if is_for_experts or scheme.algo == MIXED else scheme
         if scheme.algo == MIXED and published and published.method == "fp8":
             rest = published.method_scheme or rest  # What was not requantized stays as it was published.
         experts = rest if scheme.algo == MIXED else scheme
@@ -172,14 +212,15 @@ class Quantization:
         return cls(
             algo=resolved.quant_algo if resolved else scheme.algo,
             stated=scheme,
-            kv_cache_algo="" if stored is published else stored.kv_cache_quant_algo,
+            kv_cache_algo="" if stored is published else algo_named(stored.kv_cache_quant_algo),
             group_size=(resolved.scheme.group_size if resolved else 0) or scheme.group_size,
             excluded=stored.excluded,
             excludes_by_ending=stored is published,
-            own={_ONE_EXPERT.sub("", _plain(path)): x.scheme for path, x in stored.quantized_layers.items()},
+            own=_own_schemes(stored) | {path: Scheme(algo) for path, algo in in_tensors.items()},
             targets=() if is_modelopt else stored.targets,
             experts=experts,
             rest=rest,
+            format=MODELOPT_KEY if modelopt else stored.format if published and (scheme.algo or not known) else "",
             unknown_method="" if known else stored.method[:40],
         )
 
@@ -192,7 +233,7 @@ class Quantization:
     def scheme_of(self, names: Iterable[str], is_experts: bool = False, in_block: bool = True) -> Scheme:
         """The scheme of the module that has any of these names. Outside the blocks, only a listed one is quantized."""
         names = [*names]
-        if own := next((self.own[name] for name in map(_plain, names) if name in self.own), None):
+        if own := next((self.own[name] for name in map(plain_name, names) if name in self.own), None):
             return own
         if not in_block:
             return UNQUANTIZED
@@ -200,10 +241,10 @@ class Quantization:
             return self.rest
         if is_experts:
             names += [f"{name}.0.down_proj" for name in names]
-        if any(map(_patterns(self.excluded, self.excludes_by_ending).match, names)):
+        if any(map(patterns_of(self.excluded, self.excludes_by_ending).match, names)):
             return UNQUANTIZED
         if self.targets:
-            named = (scheme for texts, scheme in self.targets if any(map(_patterns(texts).match, names)))
+            named = (scheme for texts, scheme in self.targets if any(map(patterns_of(texts).match, names)))
             return next(named, UNQUANTIZED)
         return self.experts if is_experts else self.rest
 
@@ -220,42 +261,23 @@ def algo_named(text: str) -> str:
     return _ALIASES.get(text.upper(), text.upper())
 
 
+def module_of(path: str) -> str:
+    """The name under which a module's scheme is kept. All of a block's experts have one."""
+    return _ONE_EXPERT.sub("", plain_name(path))
+
+
+def _own_schemes(stored: StoredQuantization) -> dict[str, Scheme]:
+    schemes = {}
+    for path, layer in stored.quantized_layers.items():
+        parent, _, name = path.rpartition(".")
+        for part in (path, *(f"{parent}.{part}" for part in _FUSED.get(name, ()))):
+            schemes[module_of(part)] = layer.scheme
+    return schemes
+
+
 def _stored(config: Any, origin: str, *path: str) -> StoredQuantization | None:
     for name in path:
         config = config.get(name) if isinstance(config, Mapping) else None
     if not (isinstance(config, Mapping) and config):
         return None
     return read_struct(config, StoredQuantization, origin, ".".join(path))
-
-
-def _plain(name: str) -> str:
-    """Checkpoints differ in what they put before the blocks."""
-    return name if name.startswith("*") else _STEM.sub("model.", name, count=1)
-
-
-class _Patterns:
-    """Names, wildcards and, after `re:`, regular expressions. Each also stands for all that is under its module."""
-
-    def __init__(self, patterns: Iterable[str], by_ending: bool) -> None:
-        patterns = list(patterns)
-        globs = [_plain(text) for text in patterns if not text.startswith("re:")]
-        self._names = set(globs)
-        self._endings = tuple(f".{text}" for text in patterns if by_ending)
-        wild = (translate(text + tail) for text in globs if set(text) & set("*?[") for tail in ("", ".*"))
-        self._wildcards = re.compile("|".join(wild) or "$.")
-        try:
-            self._expressions = [re.compile(text[3:]) for text in patterns if text.startswith("re:")]
-        except re.error as error:
-            raise InputError(f"The model's quantization_config has a bad regular expression: {error}.") from None
-
-    def match(self, name: str) -> bool:
-        plain = above = _plain(name)
-        while above and above not in self._names:
-            above = above.rpartition(".")[0]
-        is_listed = bool(above or name.endswith(self._endings) or self._wildcards.match(plain))
-        return is_listed or any(expression.match(name) for expression in self._expressions)
-
-
-@functools.lru_cache(maxsize=64)
-def _patterns(texts: tuple[str, ...], by_ending: bool = False) -> _Patterns:
-    return _Patterns(texts, by_ending)

@@ -37,8 +37,10 @@ def read_trace(source: StrPath) -> Trace:
     else:
         raise InputError(f"{path} is not a trace. {_KINDS}")
     trace = Trace(path, runs)
-    if not any(visit.tensors for visit in trace.visits()):
-        raise InputError(f"{path} holds no tensors. Check that the model ran, and that the filter chose some module.")
+    if all(0 in tensor.shape for visit in trace.visits() for tensor in visit.tensors):
+        raise InputError(
+            f"{path} holds no tensors with values. Check that the model ran, and that the filter chose some module."
+        )
     return trace
 
 

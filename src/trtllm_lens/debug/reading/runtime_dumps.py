@@ -21,7 +21,7 @@ from trtllm_lens.errors import InputError
 from trtllm_lens.graph.modules import block_number, with_block
 
 _LEVEL = re.compile(r"(PP|TP|CP|iteration)_(\d{1,9})")
-_FILE = re.compile(r"(?P<name>.+?)(?:-step(?P<step>\d{1,9}))?\.npy")
+_FILE = re.compile(r"(?P<name>.+?)(?:-step(?P<step>\d{1,9}))?\.npy", re.DOTALL)
 # The engine's other inputs and outputs, which no other implementation has.
 _BOOKKEEPING = re.compile(
     r"host_(?!context_lengths).*|(cross_)?(past|present)_key_value_\d+|(cross_)?kv_cache_block_\w+|cache_indirection"
@@ -148,5 +148,7 @@ def _offer_fed_tokens(run: RankTrace, steps: Steps) -> None:
             run.other_tokens[number] = before.tokens
         elif number == 1 and step.tokens:
             sequences = sum(map(len, step.tokens))
-            greedy = logits.load().argmax(-1).ravel()[-sequences:].tolist() if logits and logits.file else None
-            run.other_tokens[number] = greedy and [greedy]
+            if logits and logits.file and logits.shape and 0 not in logits.shape:
+                run.other_tokens[number] = [logits.load().argmax(-1).ravel()[-sequences:].tolist()]
+            else:
+                run.other_tokens[number] = None

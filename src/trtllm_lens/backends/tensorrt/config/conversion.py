@@ -30,8 +30,10 @@ OPTIONS = (*_SIZES, "dtype", *_ALGORITHMS, "group_size", *_EMBEDDING)
 def read_options(given: Mapping[str, Any], prefix: str = "", release: Release = DEFAULT_RELEASE) -> dict[str, Any]:
     """The conversion options among `given`, checked. `prefix` is `--` where they are flags."""
     values = {name: given[name].name if isinstance(given[name], Enum) else given[name] for name in given}
-    if str(values.get("quant_algo")).upper() == "NO_QUANT":
+    if (word := str(values.get("quant_algo")).lower()) in (*DTYPE_NAMES, "no_quant"):
         values["quant_algo"] = NO_QUANTIZATION
+        if word in DTYPE_NAMES:
+            values.setdefault("dtype", word)
     for name in ("moe_tp_size", "moe_ep_size"):
         if values.get(name) == -1:  # The converters' way to leave it open.
             del values[name]

@@ -24,7 +24,14 @@ _BLOCK_FP8 = ("FP8_PB_WO", "FP8_BLOCK_SCALES")
 
 
 def modelopt_quantization(hf: HuggingFaceFields, stored: ConfigFields, pp_size: int) -> dict[str, Any]:
-    algo, kv_cache = _algorithm(hf, stored), _kv_cache(stored)
+    kv_cache = _kv_cache(stored)
+    if kv_cache and not stored.has("quant_algo"):
+        hf.caution(
+            f"{stored.origin} quantizes only the KV cache, as drawn. The LLM API refuses such a file: remove it, and "
+            "ask the converter for that cache."
+        )
+        return {"kv_cache_quant_algo": kv_cache}
+    algo = _algorithm(hf, stored)
     if kv_cache == "INT8" and algo in _LLAMA_FLAGS:
         raise _refusal(stored, f"{algo} weights with an INT8 KV cache")
     quantization: dict[str, Any] = {"quant_algo": algo, "kv_cache_quant_algo": kv_cache}
