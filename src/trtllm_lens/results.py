@@ -184,6 +184,7 @@ class Review(Struct, frozen=True, kw_only=True):
     blocks: int = 0
     exchanges: tuple[Exchange, ...] = ()
     unread_collectives: frozenset[str] = frozenset()
+    ran_release_code: bool = False  # TensorRT-LLM's own code built the network.
 
     def memory_on(self, gpu: Gpu | None) -> Memory:
         """The rank's memory on this GPU, which may run other kernels than the rest."""

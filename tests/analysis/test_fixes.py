@@ -99,7 +99,14 @@ def gpu_between(model, flags, fitting, too_large):
 @pytest.mark.parametrize(
     ("blocks", "flags", "code", "fitting", "too_large", "fix"),
     [
-        (4, "--quant_algo W8A16 --tp_size 8", "quantized-shard", "--tp_size 4", "--tp_size 2", "tp_size 4 would work"),
+        (
+            4,
+            "--quant_algo W8A16 --tp_size 8",
+            "quantized-shard",
+            "--tp_size 4",
+            "--tp_size 2",
+            "tp_size 4 would pass these checks",
+        ),
         (11, "--pp_size 4", "blocks-lost", "--tp_size 4 --pp_size 1", "--pp_size 1", "tp_size 4 with pp_size 1 would"),
     ],
 )

@@ -201,7 +201,7 @@ def test_bad_input_gets_one_message_and_writes_no_file(run, tmp_path, flags, mod
 @pytest.mark.parametrize(
     ("flags", "model", "words"),
     [
-        ([], {"tp_size": 3}, ["config.json", "heads", "tp_size 3", "tp_size 1, 2, 4 or 8 would work"]),
+        ([], {"tp_size": 3}, ["config.json", "heads", "tp_size 3", "tp_size 1, 2, 4 or 8 would pass these checks"]),
         (["--multiple_profiles", "enable", "--opt_num_tokens", "8"], {}, ["--opt_num_tokens", "fix: Remove"]),
     ],
 )

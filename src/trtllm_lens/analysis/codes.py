@@ -16,6 +16,6 @@ CODES = (
     *("collective-mismatch", "send-mismatch", "all-reduce-size"),
     *("gpu-lacks-kernel", "gpu-too-new", "does-not-fit", "kv-cache-short", "batch-exceeds-cache"),
     *("checkpoint-missing-shard", "checkpoint-truncated-shard", "checkpoint-extra-shard", "checkpoint-shape"),
-    *("checkpoint-dtype", "checkpoint-missing-tensor", "checkpoint-unexpected-tensor"),
+    *("checkpoint-dtype", "checkpoint-missing-tensor", "checkpoint-unexpected-tensor", "checkpoint-format"),
     *("model-config", "upstream-refuses", "model-class-failed", "build-failed", "output"),
 )

@@ -30,6 +30,7 @@ from trtllm_lens.spec.parallelism import NODE_SIZE, layouts
 TrialBuild = Callable[[Deployment, bool], Sequence[Review] | None]
 
 _MOST_RANKS = 64
+_ESTIMATE_ERROR = 1 << 30  # No log of the PyTorch back end shows an estimate that was too high by more.
 # A user who sets both has said what load the GPU is to carry.
 _LOAD_LIMITS = frozenset({"max_batch_size", "max_seq_len"})
 
@@ -123,7 +124,7 @@ def check_fit(fit: Fit, ranks: Sequence[Memory], deployment: Deployment) -> Iter
     backend, batch = backend_of(deployment), deployment.limits.max_batch_size
     fullest = max(ranks, key=lambda rank: rank.needed_bytes)
     if not fit.fits:
-        is_certain = backend.least_bytes(deployment, fullest) > fit.gpu.memory_bytes
+        is_certain = backend.least_bytes(deployment, fullest) - _ESTIMATE_ERROR > fit.gpu.memory_bytes
         message = _overflow_text(fit, fullest, backend.drivers(deployment))
         shortage = Finding("does-not-fit", "error" if is_certain else "warning", "", message)
     elif fit.sequences == 0:

@@ -213,7 +213,7 @@ class Backend(ABC, Generic[AnyRequest, AnyDeployment]):
 
     @abstractmethod
     def least_bytes(self, deployment: AnyDeployment, memory: Memory) -> float:
-        """What a rank needs even if every estimate is too high. A GPU with less is an error."""
+        """What a rank needs however it is started. A GPU with less, beyond the estimate's error, is an error."""
 
     @abstractmethod
     def drivers(self, deployment: AnyDeployment) -> Mapping[str, object]:

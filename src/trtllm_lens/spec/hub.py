@@ -165,3 +165,9 @@ def is_hugging_face(config: Mapping[str, Any]) -> bool:
     """ModelOpt writes a `model_type` into TensorRT-LLM configs too, so `architecture` decides."""
     marks = ("architectures", "model_type", "text_config", "llm_config")
     return "architecture" not in config and any(name in config for name in marks)
+
+
+def is_converted(config: Mapping[str, Any]) -> bool:
+    """Whether it is the config of a TensorRT-LLM checkpoint or engine. A recording adds its fields to a model's."""
+    is_theirs = "architecture" in config or "pretrained_config" in config
+    return is_theirs and "architectures" not in config and "derived_fields" not in config

@@ -160,7 +160,7 @@ def test_limits_that_the_cache_cannot_meet_are_a_warning_whose_fixes_clear_it():
     gpu, finding = answer.data["gpu"], answer.only("batch-exceeds-cache")
     assert answer.status == 1 and gpu["fits"] and gpu["sequence_length"] == 4096
     assert gpu["sequences"] == gpu["kv_tokens_left"] // 4096 and f"{gpu['sequences']} of the 64" in finding["message"]
-    fixes = finding["fix"].removesuffix(", would work.").split(", or ")
+    fixes = finding["fix"].removesuffix(", would pass these checks.").split(", or ")
     assert len(fixes) == 2
     assert all(check(LLAMA_7B, f"{LIMITS} {fix} --gpu 8GB:sm86 --strict").status == 0 for fix in fixes)
 

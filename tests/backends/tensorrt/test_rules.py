@@ -174,7 +174,7 @@ def test_a_fault_is_one_finding_with_its_numbers(severity, code, model, failing,
 def test_a_head_size_that_no_kernel_takes_is_an_error_until_the_plugin_is_off():
     finding = check(OPEN_LLAMA_3B).only("head-size")
     assert "100" in finding["message"] and finding["module"] == "transformer.layers.*.attention"
-    assert check(OPEN_LLAMA_3B, finding["fix"].removesuffix("would work.")).status == 0
+    assert check(OPEN_LLAMA_3B, finding["fix"].removesuffix("would pass these checks.")).status == 0
     assert check({**OPEN_LLAMA_3B, "num_attention_heads": 25, "num_key_value_heads": 25}).codes() == []
 
 
@@ -205,7 +205,7 @@ def test_a_fix_keeps_the_number_of_gpus_where_it_can():
 def test_a_size_that_only_the_front_end_refuses_is_not_suggested():
     model = small_llama(num_hidden_layers=3, mapping={"world_size": 4, "pp_size": 2, "cp_size": 2})
     assert check(model, "--pp_size 3").codes() == ["flag-conflict"]
-    assert check(model).only("blocks-lost")["fix"].startswith("pp_size 1 would work")
+    assert check(model).only("blocks-lost")["fix"].startswith("pp_size 1 would pass these checks")
 
 
 def test_the_suggested_token_limit_is_the_largest_that_passes():
@@ -218,7 +218,7 @@ def test_a_config_with_no_network_gets_every_finding_that_it_shows_alone():
     answer = check(QWEN2_7B, f"--tp_size 8 --pp_size 3 --tokens_per_block 48 {AWQ} --group_size 32 --gpu T4")
     faults = {"heads-not-divisible", "blocks-lost", "tokens-per-block", "group-size", "gpu-lacks-kernel"}
     assert answer.status == 1 and faults <= set(answer.codes("error"))
-    assert "would work" not in answer.only("heads-not-divisible")["fix"]
+    assert "would pass these checks." not in answer.only("heads-not-divisible")["fix"]
     assert answer.data["memory"] == [] and "no network" in answer.data["not_checked"][0]
 
 
@@ -227,4 +227,4 @@ def test_what_tensorrt_rejects_is_tied_to_its_module_and_its_cause():
     error = BuildError("TensorRT rejects a sum.", code="tensorrt-rejects", module="transformer.layers.0")
     cause, rejected = conclude_unbuilt(failure_findings(error), request).findings
     assert (cause.code, rejected.code, rejected.module) == ("plugin-type", "tensorrt-rejects", "transformer.layers.*")
-    assert "--gemm_plugin auto would work" in rejected.fix
+    assert "--gemm_plugin auto would pass these checks" in rejected.fix

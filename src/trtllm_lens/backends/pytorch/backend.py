@@ -124,6 +124,7 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
         return Review(
             deployment=deployment,
             findings=tuple(self.locate(facts, finding) for finding in _idle_windows(network, deployment)),
+            ran_release_code=network.frontend != DEFINITION,
             memory=measure_recorded(facts, deployment),
             not_checked=tuple(_not_checked(facts, deployment)),
         )
@@ -148,7 +149,7 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
         return next((gpu.sm for gpu in usual if self.has_kernels(deployment, reviews, gpu)), 0)
 
     def least_bytes(self, deployment: Serving, memory: Memory) -> float:
-        return memory.weights_bytes + memory.state_bytes
+        return memory.needed_bytes
 
     def drivers(self, deployment: Serving) -> Mapping[str, object]:
         parallelism = deployment.parallelism

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,7 @@ from trtllm_lens.errors import InputError
 from trtllm_lens.graph.network import Network
 from trtllm_lens.spec.deployment import KV_FRACTION, Change, Deployment
 from trtllm_lens.spec.gpus import GPUS, Gpu, find_gpu
-from trtllm_lens.spec.model import ModelSpec
+from trtllm_lens.spec.model import ModelSpec, overridden
 from trtllm_lens.spec.quantization import BLOCK_FP8, MXFP4, NVFP4, Quantization
 from trtllm_lens.spec.validation import convert
 
@@ -29,6 +30,7 @@ MIXER = "model.layers.*.mixer"
 
 
 _MLP_NAMES = ("mlp", "ffn", "feed_forward", "mixer", "block_sparse_moe")
+_GROUP, _NVFP4_GROUP = 128, 16  # The values that share a scale, where the checkpoint does not say.
 _KV_ALGOS = {"fp8": "FP8", "nvfp4": NVFP4}
 
 
@@ -72,7 +74,7 @@ class Serving(Deployment):
     ) -> Serving:
         """`origin` names the model's config in errors."""
         options = read_options(stated, "options")
-        config = _overridden(model_config, options)
+        config = overridden(model_config, options.model_kwargs)
         model = ModelSpec.read(config)
         return cls(
             model=model,
@@ -104,7 +106,9 @@ class Serving(Deployment):
         stated = with_options(self.stated, as_option_keys(change))
         release = named_release(change["release"]) if "release" in change else self.release
         options = read_options(stated, "options")
-        resolved = _resolved(stated, options, self.model, _overridden(self.model_config, options), release, self.gpu)
+        resolved = _resolved(
+            stated, options, self.model, overridden(self.model_config, options.model_kwargs), release, self.gpu
+        )
         return dataclasses.replace(self, release=release, **resolved)
 
     def on(self, gpu: Gpu) -> Serving:
@@ -113,7 +117,7 @@ class Serving(Deployment):
     @property
     def config(self) -> dict[str, Any]:
         """The model's config, as `model_kwargs` changes it."""
-        return _overridden(self.model_config, self.options)
+        return overridden(self.model_config, self.options.model_kwargs)
 
     @property
     def resolved_options(self) -> dict[str, Any]:
@@ -152,8 +156,7 @@ class Serving(Deployment):
 
     @property
     def expert_algo(self) -> str:
-        algo = self._algo_of(*(f"{name}.experts" for name in _MLP_NAMES))
-        return self.mxfp4_algo if algo == MXFP4 else algo
+        return self._algo_of(*(f"{name}.experts" for name in _MLP_NAMES))
 
     @property
     def mxfp4_algo(self) -> str:
@@ -176,16 +179,26 @@ class Serving(Deployment):
         return "CUTLASS" if falls_back.get(backend) else backend
 
     def _algo_of(self, *modules: str) -> str:
-        return self.quantization.algo_in_blocks(self.model.blocks, *modules)
+        algo = self.quantization.algo_in_blocks(self.model.blocks, *modules)
+        return self.mxfp4_algo if algo == MXFP4 else algo
+
+    def mlp_ranks(self, width: int, is_shared_expert: bool) -> int:
+        """Over how many ranks a dense MLP is split.
+
+        DeepSeek and GLM take fewer where that keeps each scale whole, and a dense block's stay within a node
+        (`_compute_mlp_tp_size`).
+        """
+        ranks = self.parallelism.attention_ranks
+        if not self.model.picks_mlp_ranks:
+            return ranks
+        group = self.quantization.group_size or (_NVFP4_GROUP if self.quantization.stated.algo == NVFP4 else _GROUP)
+        ranks, node = math.gcd(width // group, ranks), self.parallelism.gpus_per_node
+        return math.gcd(ranks, node) if ranks > node and not is_shared_expert else ranks
 
 
 def as_option_keys(change: Change) -> dict[str, Any]:
     """A change under the keys of the YAML file, with a dot for each level. The release is no option."""
     return {_OPTION_OF_SETTING.get(name, name): value for name, value in change.items() if name != "release"}
-
-
-def _overridden(model_config: Mapping[str, Any], options: Options) -> dict[str, Any]:
-    return {**model_config, **(options.model_kwargs or {})}
 
 
 def _resolved(

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from trtllm_lens.backends.base import Request
+from trtllm_lens.backends.base import Prepared, Request
 from trtllm_lens.backends.choice import PYTORCH, backend_name
 from trtllm_lens.backends.lines import FRONTEND_FLAGS, MODEL_NAMES, NamedModel, name_model
 from trtllm_lens.backends.pytorch.deployment import ASSUMED_GPUS, Serving
@@ -19,16 +19,16 @@ from trtllm_lens.backends.pytorch.named_files import with_draft_config, with_loa
 from trtllm_lens.backends.pytorch.options import lookup, with_options
 from trtllm_lens.backends.pytorch.releases import chosen_release
 from trtllm_lens.backends.pytorch.rules import error_codes
-from trtllm_lens.errors import InputError
+from trtllm_lens.backends.pytorch.what_if import requantized, with_plain_cache
+from trtllm_lens.errors import BuildError, InputError
 from trtllm_lens.graph.network import DEFINITION
 from trtllm_lens.headless.installation import users_copy
-from trtllm_lens.ops.torch.definitions import WEIGHT_FORMATS
 from trtllm_lens.spec import hub
 from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.spec.hub import read_model_files
-from trtllm_lens.spec.model import ModelSpec
+from trtllm_lens.spec.model import ModelSpec, overridden, require_sizes
 from trtllm_lens.spec.notes import Note
-from trtllm_lens.spec.quantization import MODELOPT_KEY, MXFP4, Quantization, algo_named
+from trtllm_lens.spec.quantization import algo_named
 from trtllm_lens.spec.validation import MAX_WORLD_SIZE
 
 _CACHE_DTYPES = {"FP8": "fp8", "NVFP4": "nvfp4", "NONE": "auto"}
@@ -48,6 +48,15 @@ class ServeRequest(Request):
     origin: str = "config"
     options_file: str | None = None
     shortcuts: bool = True
+
+    def prepare(self) -> Prepared:
+        if hub.is_converted(self.deployment.model_config):
+            raise BuildError(
+                f"{self.origin} is of a converted checkpoint or an engine, which the PyTorch back end cannot read.",
+                "Name the Hugging Face model, or export it with ModelOpt's hf_ptq.py. Or add --backend tensorrt.",
+                "checkpoint-format",
+            )
+        return super().prepare()
 
 
 def serve_request(source: Any, arguments: Mapping[str, Any], gpu: Gpu | None = None, verbose: bool = False) -> Request:
@@ -87,13 +96,16 @@ def _at_revision(model: NamedModel, revision: Any) -> NamedModel:
 def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool) -> ServeRequest:
     notes, flags = [*model.notes, *line.notes], dict(line.others)
     config, origin = read_model_files(model.source, notes)
-    options = _with_cache_type(line.options, flags.pop("kv_cache_quant_algo", None))
+    cache_algo = flags.pop("kv_cache_quant_algo", None)
+    options = _with_cache_type(line.options, cache_algo)
+    if cache_algo and not algo_named(str(cache_algo)):
+        config = with_plain_cache(config, notes)
     release = chosen_release(flags)
     if support := why_the_definition(flags, ModelSpec.read(config).architecture):
         notes.append(support)
         flags["frontend"] = DEFINITION
         if algo := flags.pop("quant_algo", None):
-            config = _requantized(config, algo_named(str(algo)), flags.pop("group_size", None), notes)
+            config = requantized(config, str(algo), flags.pop("group_size", None), notes)
     if others := [name for name in flags if name not in FRONTEND_FLAGS]:
         instead = _INSTEAD.get(others[0], "Remove it, or add --backend tensorrt.")
         raise InputError(f"--{others[0]} is not a flag of the PyTorch back end. {instead}")
@@ -105,6 +117,7 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
         raise InputError(f"{problem} Remove it, or add --backend tensorrt.")
     config, options = with_draft_config(config, options, notes), with_load_balancer(options, notes)
     deployment = Serving.read(config, options, gpu or ASSUMED_GPUS[0], line.in_file, origin, release)
+    require_sizes(overridden(config, deployment.options.model_kwargs), origin)
     deployment = replace(deployment, server_options=line.server_options)
     if gpu is None:
         deployment = deployment.on(assumed_gpu(deployment))
@@ -134,16 +147,3 @@ def _with_cache_type(options: Mapping[str, Any], algo: Any) -> dict[str, Any]:
     if lookup(options, "kv_cache_config.dtype", dtype) != dtype:
         raise InputError("--kv_cache_quant_algo and kv_cache_config.dtype name different types. Remove one.")
     return with_options(options, {"kv_cache_config.dtype": dtype})
-
-
-def _requantized(config: dict[str, Any], algo: str, group_size: int | None, notes: list[Note]) -> dict[str, Any]:
-    """`--quant_algo`, put where a checkpoint would state it."""
-    if algo and algo not in (*WEIGHT_FORMATS, MXFP4):
-        raise InputError(f"--quant_algo is {algo[:40]}. Use one of: {', '.join((*WEIGHT_FORMATS, MXFP4))}.")
-    own = Quantization.read(config)
-    if not group_size and (own.stated.algo == algo or (own.stated.algo == MXFP4 and MXFP4 in algo)):
-        return config
-    if own.stated.algo:
-        notes.append(Note("quant_algo", "derived", f"--quant_algo takes the place of the config's {own.stated.algo}."))
-    stated = {"quant_algo": algo, "group_size": group_size, "exclude_modules": ["lm_head"]}
-    return config | {MODELOPT_KEY: {"quantization": {**stated, "kv_cache_quant_algo": own.kv_cache_algo or None}}}

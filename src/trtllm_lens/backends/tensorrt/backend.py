@@ -24,7 +24,7 @@ from trtllm_lens.errors import InputError, LensError, Unsupported
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Network
 from trtllm_lens.releases import release_of
-from trtllm_lens.results import Finding, Fit, Memory, Review
+from trtllm_lens.results import RESERVE_BYTES, Finding, Fit, Memory, Review
 from trtllm_lens.spec.deployment import Change
 from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.spec.parallelism import Parallelism
@@ -135,7 +135,7 @@ class TensorrtBackend(Backend[BuildRequest, Build]):
         """A server may be started with a smaller batch than the engine's, which shrinks the run time's buffers."""
         if deployment.flags and deployment.flags.weight_streaming:
             return 0
-        return memory.weights_bytes + memory.state_bytes + _SURE_SHARE * memory.activation_bytes
+        return memory.weights_bytes + memory.state_bytes + _SURE_SHARE * memory.activation_bytes + RESERVE_BYTES
 
     def drivers(self, deployment: Build) -> Mapping[str, object]:
         return candidates.drivers(deployment)

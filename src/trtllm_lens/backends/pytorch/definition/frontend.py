@@ -31,7 +31,7 @@ from trtllm_lens.errors import BuildError, InputError, Unsupported
 from trtllm_lens.graph.network import DEFINITION, Network, Profile
 from trtllm_lens.ops.torch import definitions
 from trtllm_lens.spec.notes import Note
-from trtllm_lens.spec.quantization import MODELOPT_KEY, MXFP4
+from trtllm_lens.spec.quantization import LAYERS_KEY, MODELOPT_KEY, MXFP4, STORED_KEY
 from trtllm_lens.spec.validation import BlockCount, read_struct
 
 _ADDED = "derived_fields"  # In a network's config, the fields that its config.json lacks.
@@ -39,7 +39,8 @@ _ADDED = "derived_fields"  # In a network's config, the fields that its config.j
 _UNREAD = (
     MODELOPT_KEY,
     DRAFT_CONFIG,
-    "quant_cfg",
+    LAYERS_KEY,
+    STORED_KEY,
     "dtypes",
     "quantization_config",
     "auto_map",
@@ -100,7 +101,10 @@ class DefinitionBuild(Prepared):
         for rank in ranks:
             if (stage := rank // parallelism.stage_size) not in built:
                 built = {stage: self._stage(model, stages, stage)}
-            yield Built(for_rank(built[stage], rank, parallelism), (*self._notes, *_left_out(model)))
+            yield Built(
+                for_rank(built[stage], rank, parallelism),
+                (*self._notes, *_left_out(model), *_stand_in(model, deployment.model.architecture)),
+            )
 
     def _define(self, config: Mapping[str, Any], origin: str) -> DefinedModel:
         return DEFINITIONS.model(_architecture(config), origin, self._verbose)
@@ -203,6 +207,16 @@ def _architecture(config: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in config.items()
         if name not in _UNREAD and "_implementation" not in name
     }
+
+
+def _stand_in(model: DefinedModel, architecture: str) -> Iterator[Note]:
+    defined = model.flow.network.name
+    if architecture and architecture.replace("_", "").lower() != defined.replace("_", "").lower():
+        message = (
+            f"{architecture[:60]} is drawn as {defined}, the text generator that {model.facts.library} has for its "
+            "model_type. A repository's own code is never run, and may differ."
+        )
+        yield Note("frontend", "caution", message)
 
 
 def _left_out(model: DefinedModel) -> Iterator[Note]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,7 +21,6 @@ from trtllm_lens.graph.parts import Part, outermost_part
 from trtllm_lens.ops.torch import definitions
 from trtllm_lens.ops.torch.axes import KV_HEADS, SIZE_ARGUMENTS
 
-_SCALE_BLOCK = 128
 _NORM_LAYERS = 20  # More than any norm has.
 # The attributes that count an argument's axis.
 _COUNTS = {
@@ -114,8 +112,8 @@ class Sharding:
     def _kept(self, stretch: Stretch, module: str) -> int:
         """With fewer KV heads than ranks, each rank keeps a copy of one."""
         ranks, units = len(self._group), stretch.units
-        if stretch.kind == WIDTH and self._deployment.model.picks_mlp_ranks:
-            ranks = math.gcd(units // _SCALE_BLOCK, ranks)
+        if stretch.kind == WIDTH:
+            ranks = self._deployment.mlp_ranks(units, is_shared_expert="shared_expert" in module)
         if units % ranks and (stretch.kind != KV_HEADS or ranks % units):
             what = {WIDTH: f"A width of {units} does", KV_HEADS: f"{units} KV heads do"}
             code = {WIDTH: "intermediate", KV_HEADS: "kv-heads"}.get(stretch.kind, "heads")

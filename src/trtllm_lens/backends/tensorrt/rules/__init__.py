@@ -96,6 +96,7 @@ def _inspect(facts: Facts, build: Build) -> BuildReview:
         findings=tuple(findings),
         memory=memory,
         not_checked=tuple(not_checked),
+        ran_release_code=facts.network.frontend != "embedded",
         needs=find_needs(calls, {tensors[tensor].dtype for tensor in computed}, build.quantization.algo),
         fallbacks=fallbacks,
         unfused_memory=with_activations(memory, facts, [_unfused(call) for call in calls]) if fallbacks else None,

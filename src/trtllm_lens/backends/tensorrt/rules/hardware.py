@@ -14,7 +14,7 @@ from trtllm_lens.ops.plugins.quantizers import FP4_GPU
 from trtllm_lens.printable import either
 from trtllm_lens.releases import Release, first_with
 from trtllm_lens.releases.kernels import KernelFamily
-from trtllm_lens.results import Finding
+from trtllm_lens.results import Finding, Severity
 from trtllm_lens.spec.deployment import Change
 from trtllm_lens.spec.gpus import Gpu
 
@@ -164,7 +164,8 @@ def _too_new(gpu: Gpu, release: Release) -> Finding:
     first = first_with(lambda later: knows(later, gpu), release)
     message = f"{gpu.name} is SM {gpu.sm}, and TensorRT-LLM {release.name} has no kernels for it."
     if first is None:
-        return Finding("gpu-too-new", "warning", "", message, "Check that your TensorRT-LLM release supports it.")
+        severity: Severity = "error" if release.has_known_kernels else "warning"
+        return Finding("gpu-too-new", severity, "", message, "Use another GPU, or a release that was built for it.")
     message += f" They came in {first.name}."
     return Finding("gpu-too-new", "error", "", message, f"Use TensorRT-LLM {first.name} or later.")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import json
 from typing import Any
 
 import torch
@@ -19,7 +19,7 @@ LIBRARY = f"transformers {transformers.__version__}"
 def read_config(fields: dict[str, Any], origin: str) -> Any:
     """By its model type, or where that is unknown, by its architecture."""
     kind, name = fields.get("model_type"), (fields.get("architectures") or [""])[0]
-    fields = copy.deepcopy(fields)
+    fields = json.loads(json.dumps(fields), object_hook=_special_float)
     if isinstance(kind, str) and kind in configuration_auto.CONFIG_MAPPING:
         config_class = configuration_auto.CONFIG_MAPPING[kind]
     elif config_class := getattr(getattr(transformers, name, None), "config_class", None):
@@ -37,18 +37,19 @@ def read_config(fields: dict[str, Any], origin: str) -> Any:
         raise InputError(f"{origin}: {LIBRARY} rejects it: {' '.join(str(error).split())[:300]}") from error
 
 
+def _special_float(fields: dict[str, Any]) -> Any:
+    """transformers 5 saves a number that JSON lacks as `{"__float__": "Infinity"}`."""
+    is_special = len(fields) == 1 and fields.get("__float__") in ("Infinity", "-Infinity", "NaN")
+    return float(fields["__float__"]) if is_special else fields
+
+
 def define(config: Any, origin: str) -> Any:
     """The class that `trtllm-lens trace` would load, so that the modules have the same paths."""
     classes: list[Any] = [mapping[type(config)] for mapping in _GENERATORS if type(config) in mapping]
     if not classes or config.is_encoder_decoder:
         raise Unsupported(f"{origin}: {LIBRARY} has no decoder-only text generator for {config.model_type}.")
     text, named = config.get_text_config(decoder=True), next(iter(config.architectures or ()), classes[0].__name__)
-    model_class = next((x for x in classes if _letters(x.__name__) == _letters(named)), None)
-    if model_class is None:
-        raise Unsupported(
-            f"{origin}: {named[:60]} is not the text generator that {LIBRARY} has for {config.model_type}, and a "
-            f'repository\'s own code is never run. If it is the same, set "architectures" to {classes[0].__name__}.'
-        )
+    model_class = next((x for x in classes if _letters(x.__name__) == _letters(named)), classes[0])
     dtype = next((x for x in (config.dtype, text.dtype) if x in _DTYPES), _DTYPES[0])
     if model_class.config_class is type(text):
         config = text
