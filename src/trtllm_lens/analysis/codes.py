@@ -12,6 +12,7 @@ CODES = (
     *("tensor-volume", "kv-cache-too-large", "sequence-too-long", "prompt-limit", "batch-limit"),
     *("flag-conflict", "flag-overridden", "flag-no-effect", "flag-applies-later", "setting-derived", "caution"),
     *("expert-layout", "stage-layout", "expert-backend", "kv-cache-type", "block-reuse", "window-unused"),
+    *("attention-backend", "start-up-check"),
     *("draft-model", "mtp-missing", "expert-slots"),
     *("collective-mismatch", "send-mismatch", "all-reduce-size"),
     *("gpu-lacks-kernel", "gpu-too-new", "does-not-fit", "kv-cache-short", "batch-exceeds-cache"),

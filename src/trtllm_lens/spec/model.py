@@ -44,6 +44,7 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
     heads: int = 0
     kv_heads: int = 0
     head_size: int = 0
+    widest_head: int = 0  # Some blocks may have wider heads than the rest.
     latent: tuple[int, int] | None = None
     mlp_width: int = 0
     experts: int = 0
@@ -65,6 +66,7 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
         blocks = min(blocks or (len(kinds) if isinstance(kinds, list) else 0), MAX_LAYERS)
         experts = _size(text, "n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
         latent = _size(text, "kv_lora_rank"), _size(text, "qk_rope_head_dim")
+        head_size = _size(text, "head_dim", "head_size") or hidden // max(heads, 1)
         return cls(
             architecture=str(names[0] if isinstance(names, list) and names else config.get("architecture", "")),
             dtype=str(config.get("dtype") or text.get("dtype") or text.get("torch_dtype") or ""),
@@ -73,7 +75,8 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
             vocab_size=_size(text, "vocab_size"),
             heads=heads,
             kv_heads=_size(text, "num_key_value_heads"),
-            head_size=_size(text, "head_dim", "head_size") or hidden // max(heads, 1),
+            head_size=head_size,
+            widest_head=max(head_size, _size(text, "global_head_dim")),
             latent=latent if all(latent) else None,
             mlp_width=_mlp_width(text, experts),
             experts=experts if experts > 1 else 0,

@@ -107,6 +107,7 @@ class StoredQuantization(ModelOptScheme, frozen=True):
     kv_cache_quant_algo: str = ""
     kv_cache_scheme: NumberFormat | str | None = None
     bits: Count = 4
+    activation_scheme: str = "dynamic"
     weight_block_size: tuple[int, ...] = ()
     config_groups: dict[str, CompressedGroup] = {}
     quantized_layers: dict[str, ModelOptScheme] = {}
@@ -149,7 +150,7 @@ class StoredQuantization(ModelOptScheme, frozen=True):
         """The way of storing, as far as loaders tell one from another."""
         if self.method == "fp8":
             blocks = "×".join(map(str, self.weight_block_size[:2]))
-            return f"fp8 in blocks of {blocks}" if blocks else "fp8 per tensor"
+            return f"fp8 in blocks of {blocks}" if blocks else f"fp8 per tensor, {self.activation_scheme[:20]}"
         if self.method != "compressed-tensors" or not self.config_groups:
             return self.method[:40]
         formats = {group.format for group in self.config_groups.values()}

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from trtllm_lens.backends.base import Backend, Request, Setting, Spelling
 from trtllm_lens.backends.lines import command_line, layout_flags
+from trtllm_lens.backends.pytorch import rules
 from trtllm_lens.backends.pytorch.candidates import cures_for, in_words, needed_options, spell_options
 from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, MLP, Serving
 from trtllm_lens.backends.pytorch.frontends import recording_frontend
@@ -21,8 +22,9 @@ from trtllm_lens.backends.pytorch.omissions import find_omissions
 from trtllm_lens.backends.pytorch.options import lookup
 from trtllm_lens.backends.pytorch.releases import is_same, named_release
 from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
-from trtllm_lens.backends.pytorch.rules import check_deployment, error_codes
+from trtllm_lens.backends.pytorch.rules import error_codes
 from trtllm_lens.backends.pytorch.rules.kernels import unknown_algos
+from trtllm_lens.backends.pytorch.rules.sharding import check_gemms
 from trtllm_lens.backends.pytorch.settings import is_unset, settings_of
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.facts import Facts
@@ -42,7 +44,7 @@ _NOT_IN_DEFINITION = {
     "kept_whole": "Whether TensorRT-LLM would split these, which are counted whole on each rank",
 }
 _LEFT_OUT = "The exact memory of NCCL, CUDA graphs and the autotuner: fixed allowances stand for them."
-_GPU_CODES = ("gpu-lacks-kernel", "expert-backend")
+_GPU_CODES = ("gpu-lacks-kernel", "expert-backend", "fp8-fmha", "fmha-fallback")
 _NO_FIX = "No change of options that was tried clears it."
 _OF_THE_CHECKPOINT = ("quant_algo", "kv_cache_quant_algo")
 
@@ -111,8 +113,10 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
         return is_unset(deployment, name)
 
     def check(self, deployment: Serving) -> list[Finding]:
-        findings = check_deployment(deployment)
-        return [replace(x, fix=_NO_FIX) if x.severity == "error" and not x.fix else x for x in findings]
+        return _with_some_fix(rules.check_deployment(deployment, rules.RULES))
+
+    def foresee(self, deployment: Serving) -> list[Finding]:
+        return _with_some_fix(rules.check_deployment(deployment))
 
     def inspect(self, facts: Facts, deployment: Serving) -> Review:
         network = facts.network
@@ -121,9 +125,10 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
             reason = f"the network's configuration cannot be read ({deployment.unread})"
             not_checked = (f"All but the weights' size and the collectives: {reason}.",)
             return Review(deployment=deployment, findings=(), memory=memory, not_checked=not_checked)
+        windows = (self.locate(facts, finding) for finding in _idle_windows(network, deployment))
         return Review(
             deployment=deployment,
-            findings=tuple(self.locate(facts, finding) for finding in _idle_windows(network, deployment)),
+            findings=(*windows, *_with_some_fix(check_gemms(facts, deployment))),
             ran_release_code=network.frontend != DEFINITION,
             memory=measure_recorded(facts, deployment),
             not_checked=tuple(_not_checked(facts, deployment)),
@@ -184,6 +189,10 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
         should_fit: Callable[[Serving], bool] | None,
     ) -> list[Change]:
         return cures_for(deployment, finding, faults, should_fit)
+
+
+def _with_some_fix(findings: Iterable[Finding]) -> list[Finding]:
+    return [replace(x, fix=_NO_FIX) if x.severity == "error" and not x.fix else x for x in findings]
 
 
 def _idle_windows(network: Network, deployment: Serving) -> Iterator[Finding]:

@@ -28,7 +28,8 @@ def cures_for(
 ) -> list[Change]:
     """Those of the changes for all the faults that clear this one. With no estimate, none can be said to fit."""
     is_memory = finding.code == _NO_FIT
-    if not (should_fit if is_memory else finding.code in error_codes(deployment)):
+    is_of_layout = finding.code in _LAYOUT_CODES and finding.severity == "error"  # Only a network may show it.
+    if not (should_fit if is_memory else is_of_layout or finding.code in error_codes(deployment)):
         return []
     cures = itertools.islice(_cures(deployment, set(faults), should_fit if _NO_FIT in faults else None), _MOST_CURES)
     left = {change: error_codes(deployment.changed(change)) for change in cures}
@@ -53,6 +54,8 @@ def spell_options(deployment: Serving, change: Change) -> Spelling:
     flags, written = ["--release", change["release"]] if "release" in change else [], {}
     for key, value in as_option_keys(change).items():
         if key in FLAG_OF_OPTION and key not in deployment.in_file:
+            if value is None:
+                continue
             flags += [f"--{FLAG_OF_OPTION[key]}"] if value is True else [f"--{FLAG_OF_OPTION[key]}", spelled(value)]
         else:
             written[key] = value
@@ -66,8 +69,13 @@ def in_words(deployment: Serving, change: Change) -> str:
         for key, value in as_option_keys(change).items()
         if key not in FLAG_OF_OPTION or key in deployment.in_file
     ]
+    dropped = [
+        f"no --{FLAG_OF_OPTION[key]}"
+        for key, value in as_option_keys(change).items()
+        if value is None and key in FLAG_OF_OPTION and key in deployment.given and key not in deployment.in_file
+    ]
     flags = " ".join(spell_options(deployment, change).flags)
-    return " with ".join(filter(None, [flags, f"{both(keys)} in the YAML file" if keys else ""]))
+    return " with ".join(filter(None, [flags, *dropped, f"{both(keys)} in the YAML file" if keys else ""]))
 
 
 def _cures(deployment: Serving, codes: set[str], should_fit: Callable[[Serving], bool] | None) -> Iterator[Change]:

@@ -86,6 +86,8 @@ class Flags(Limits, frozen=True):
     gather_context_logits: bool = False
     gather_generation_logits: bool = False
     user_buffer: bool = False
+    manage_weights: bool = False
+    speculative_decoding_mode: int | str = 1
 
     @property
     def is_paged(self) -> bool:

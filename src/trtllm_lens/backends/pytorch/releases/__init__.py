@@ -7,7 +7,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-from trtllm_lens.backends.pytorch.releases.history import HISTORY
+from trtllm_lens.backends.pytorch.releases.history import HISTORY, UNSEEN
 from trtllm_lens.backends.pytorch.releases.record import LATENT_COPIES, MXFP4_PADDING, WHOLE_EMBEDDING, ServeRelease
 from trtllm_lens.errors import InputError
 from trtllm_lens.headless.installation import users_copy
@@ -43,7 +43,7 @@ def release_at(version: str) -> ServeRelease:
 def perhaps(release: ServeRelease) -> ServeRelease:
     """The release with the differences, too, that it may have. It is the same one where none is in doubt."""
     number = _number(release.version)
-    in_doubt = [x for x in HISTORY if Version.parse(x.maybe_since) <= number < Version.parse(x.since)]
+    in_doubt = [x for x in (*HISTORY, *UNSEEN) if Version.parse(x.maybe_since) <= number < Version.parse(x.since)]
     return functools.reduce(ServeRelease.after, in_doubt, release)
 
 

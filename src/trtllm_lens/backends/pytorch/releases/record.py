@@ -34,6 +34,19 @@ LATENT_COPIES = ("k_b_proj_trans", "v_b_proj")
 # (quantization.py and fused_moe_triton.py, in _torch/modules/fused_moe).
 MXFP4_PADDING = {"CUTLASS": (128, 128, 128), "TRTLLM": (512, 128, 128), "TRITON": (128, 128, 256)}
 
+_EVERY_MODULES_ALGOS = (
+    *("FP8", "FP8_BLOCK_SCALES", "NVFP4", "W8A16", "W4A8_AWQ"),
+    *("W4A8_NVFP4_FP8", "W4A8_MXFP4_FP8", "W4A8_MXFP4_MXFP8"),
+)
+# By form of attention, the GPUs that have no kernel for it (fmha_v2/setup.py, and reports 6892, 14942 and 18039).
+_SMS_WITHOUT = {
+    "Latent attention": (),
+    "Sparse latent attention": (80, 86, 89, 120, 121),
+    "Attention with sinks": (80, 86, 89, 120, 121),
+    "A head size over 256": (80, 86, 89, 120, 121),
+}
+UNDATED = "999.0"  # The `since` of a difference that no release is known to have, and that the newest may have.
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class ServeRelease:
@@ -53,6 +66,20 @@ class ServeRelease:
     # `MTPForCausalLM` in modeling_speculative.py. With none listed, any model that has such a block may use it.
     mtp_model_types: tuple[str, ...] = ("deepseek_v3", "deepseek_v32", "glm4_moe", "exaone_moe", "nemotron_h")
     caches_each_draft_run: bool = True  # `get_num_spec_layers` reserves a block's cache for each run of the draft.
+
+    # `Quantization.format` (llmapi/llm_utils.py), and the algorithms of `get_quant_method` for each kind of module.
+    checkpoint_formats: frozenset[str] = frozenset({"hf_quant_config", "fp8 in blocks of 128×128"})
+    linear_algos: frozenset[str] = frozenset({*_EVERY_MODULES_ALGOS, "FP8_PER_CHANNEL_PER_TOKEN", "W4A16", "W4A16_AWQ"})
+    expert_algos: frozenset[str] = frozenset({*_EVERY_MODULES_ALGOS, "W4A16_MXFP4"})
+    lists_every_algo: bool = True
+    only_in_trtllm_attention: tuple[str, ...] = ("attention sinks", "latent attention")
+    sms_without_attention: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=_SMS_WITHOUT.copy)
+    # The head sizes of the fused kernels from FP8 to bfloat16 (fmha_v2/setup.py).
+    ada_fp8_head_sizes: frozenset[int] = frozenset({192})
+    sm120_fp8_head_sizes: frozenset[int] = frozenset({192})
+    buffers_whole_blocks: bool = False  # The C++ transceiver's buffer must hold whole KV blocks.
+    refuses_sink_tokens: bool = False
+    limits_kv_connector: bool = True
 
     def after(self, differences: Differences) -> ServeRelease:
         fields = {name: _merged(getattr(self, name), value) for name, value in differences.fields.items()}

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, MLP, Serving
+from trtllm_lens.graph.facts import Facts
+from trtllm_lens.graph.modules import any_block
+from trtllm_lens.ops import OperandRole, OpKind, fields_of, operands_of, operator_of
+from trtllm_lens.ops.torch.definitions import WEIGHT_FORMATS
 from trtllm_lens.results import Finding
 from trtllm_lens.spec.quantization import BLOCK_FP8, NVFP4
 
 _BLOCK = 128
-# What the width of a linear layer's shard must be a multiple of, and why.
+_SHARED = "the shared expert's width"
+# What the width of a linear layer's input must be a multiple of, and why, by the precision of its GEMM.
 _BLOCKS = (_BLOCK, "block FP8 has one scale for 128 channels, and the loader deals out whole scales")  # linear.py
-_LINEAR_MULTIPLES = {
-    BLOCK_FP8: _BLOCKS,
-    NVFP4: (32, "the FP4 GEMM takes two groups of 16 at a time"),  # thop/fp4Gemm.cpp
-    "W4A8_NVFP4_FP8": (32, "it has one scale for 32 channels"),  # linear.py
-    "FP8": (16, "the FP8 GEMM reads rows of 16 bytes"),  # thop/cublasScaledMM.cpp
+_GEMM_MULTIPLES = {
+    "fp8_block": _BLOCKS,
+    "nvfp4": (32, "the FP4 GEMM takes two groups of 16 at a time"),  # thop/fp4Gemm.cpp
+    "nvfp4_fp8": (32, "it has one scale for 32 channels"),  # linear.py
+    "mxfp4": (32, "it has one scale for 32 channels"),
+    "fp8": (16, "the FP8 GEMM reads rows of 16 bytes"),  # thop/cublasScaledMM.cpp
 }
 # The same for an expert's. MXFP4's weights are padded to fit (fused_moe/quantization.py).
 _EXPERT_MULTIPLES = {
@@ -66,33 +73,58 @@ def check_attention_shards(deployment: Serving) -> Iterator[Finding]:
             f"{model.kv_heads} KV heads and tp_size {ranks}: one must divide the other, or the weights do not load."
         )
         yield Finding("kv-heads-not-divisible", "error", ATTENTION, message)
-    else:
-        width, algo = model.heads * model.head_size, deployment.attention_algo
-        yield from _linear_shard(deployment, ATTENTION, "the attention's width", width, ranks, algo)
 
 
 def check_mlp_shards(deployment: Serving) -> Iterator[Finding]:
-    model, ranks = deployment.model, deployment.parallelism.attention_ranks
-    dense = "intermediate_size", model.mlp_width, deployment.mlp_algo
-    for name, width, algo in (dense, ("the shared expert's width", model.shared_width, deployment.shared_expert_algo)):
-        # DeepSeek and its kin split their dense blocks over fewer ranks where that keeps the scales whole.
-        used = math.gcd(width // _BLOCK, ranks) if model.picks_mlp_ranks else ranks
-        if width % used:
-            yield Finding(
-                "intermediate-not-divisible", "error", MLP, f"{name} {width} does not divide by tp_size {used}."
-            )
-        else:
-            yield from _linear_shard(deployment, MLP, name, width, used, algo)
+    model = deployment.model
+    for name, width, is_shared in (("intermediate_size", model.mlp_width, False), (_SHARED, model.shared_width, True)):
+        if width % (ranks := deployment.mlp_ranks(width, is_shared)):
+            message = f"{name} {width} does not divide by tp_size {ranks}."
+            yield Finding("intermediate-not-divisible", "error", MLP, message)
 
 
-def _linear_shard(deployment: Serving, module: str, name: str, width: int, ranks: int, algo: str) -> Iterator[Finding]:
-    multiple, reason = _LINEAR_MULTIPLES.get(algo, (1, ""))
-    if algo.endswith("_AWQ"):
+def check_gemms(facts: Facts, deployment: Serving) -> Iterator[Finding]:
+    """Each quantized GEMM of a network, by the width of what it is given."""
+    network = facts.network
+    for index in facts.compute:
+        layer = network.layers[index]
+        if (operator := operator_of(layer)).kind is not OpKind.GEMM:
+            continue
+        fields = fields_of(layer)
+        precision = operator.precision or getattr(fields, "precision", "")
+        weights = (facts.weights.get(facts.origins[tensor]) for tensor in operands_of(layer, OperandRole.WEIGHT))
+        weight = next((weight for weight in weights if weight and weight.parameters), None)
+        if precision and weight and (rows := network.tensors[layer.outputs[0]].shape[-1]) > 0:
+            is_grouped = getattr(fields, "quant_algo", "").endswith("_AWQ") or hasattr(type(fields), "group_size")
+            width, module = weight.parameters // rows, any_block(layer.module)
+            for finding in _check_gemm(deployment, module, width, "awq" if is_grouped else precision):
+                yield replace(finding, layers=(index,))
+
+
+def foresee_gemms(deployment: Serving) -> Iterator[Finding]:
+    """The same for the GEMMs that the config foretells, where there is no network."""
+    model, dense, shared = deployment.model, deployment.model.mlp_width, deployment.model.shared_width
+    attention = 0 if model.latent else model.heads * model.head_size
+    for module, width, ranks, algo in (
+        (f"{ATTENTION}.o_proj", attention, deployment.parallelism.attention_ranks, deployment.attention_algo),
+        (f"{MLP}.down_proj", dense, deployment.mlp_ranks(dense, False), deployment.mlp_algo),
+        (f"{MLP}.shared_experts.down_proj", shared, deployment.mlp_ranks(shared, True), deployment.shared_expert_algo),
+    ):
+        if algo in WEIGHT_FORMATS and width % ranks == 0:
+            precision = "awq" if algo.endswith("_AWQ") else WEIGHT_FORMATS[algo].precision
+            yield from _check_gemm(deployment, module, width // ranks, precision)
+
+
+def _check_gemm(deployment: Serving, module: str, width: int, precision: str) -> Iterator[Finding]:
+    """`width` is that of the GEMM's input on one rank. A matrix that is not split may end in a part of a block."""
+    multiple, reason = _GEMM_MULTIPLES.get(precision, (1, ""))
+    if precision == "awq":
         multiple = deployment.quantization.group_size or _BLOCK
-        reason = f"it has one scale for {multiple} channels"
-    if ranks > 1 and width // ranks % multiple:
-        message = f"{name} {width} over tp_size {ranks} is {width // ranks}, which is no multiple of {multiple}"
-        yield Finding("quantized-shard", "error", module, f"In {algo}, {message}: {reason}.")
+        reason = f"AWQ has one scale for {multiple} channels"
+    ranks = deployment.parallelism.attention_ranks
+    if width % multiple and (ranks > 1 or precision != "fp8_block"):
+        message = f"At tp_size {ranks} a rank's input is {width} wide, which is no multiple of {multiple}: {reason}."
+        yield Finding("quantized-shard", "error", module, message)
 
 
 def check_expert_shards(deployment: Serving) -> Iterator[Finding]:

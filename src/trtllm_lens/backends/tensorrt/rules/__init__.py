@@ -15,6 +15,7 @@ from trtllm_lens.backends.tensorrt.rules.drafts import check_drafts
 from trtllm_lens.backends.tensorrt.rules.hardware import Fallback, Need, find_fallbacks, find_needs
 from trtllm_lens.backends.tensorrt.rules.limits import check_continuous_cache, check_lengths, check_volumes
 from trtllm_lens.backends.tensorrt.rules.sharding import check_sharding
+from trtllm_lens.backends.tensorrt.rules.start_up import check_start_up
 from trtllm_lens.backends.tensorrt.rules.widths import check_group_size, check_types, check_widths
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.ops.plugins.attention import DecoderAttentionFields
@@ -48,6 +49,7 @@ def check_configs(build: Build) -> Iterator[Finding]:
     yield from check_sharding(build)
     if build.flags:
         yield from check_lengths(build, build.flags)
+        yield from check_start_up(build, build.flags)
 
 
 def foresee_build(build: Build) -> list[Finding]:
