@@ -34,7 +34,7 @@ def codes(config, options, severity="error"):
         ("gpu-lacks-kernel", DENSE | BLOCK_FP8, {"gpu": "A10G"}, {"gpu": "L40S"}),
         ("gpu-lacks-kernel", DENSE, {"gpu": "T4"}, {"gpu": "A10G"}),
         ("gpu-lacks-kernel", DENSE, cache(dtype="nvfp4"), {"gpu": "B200", **cache(dtype="nvfp4")}),
-        ("gpu-lacks-kernel", LATENT, {"gpu": "A100-80GB", **cache(dtype="fp8")}, cache(dtype="fp8")),
+        ("gpu-lacks-kernel", LATENT, {"gpu": "A100-80GB", "release": "1.0", **cache(dtype="fp8")}, cache(dtype="fp8")),
         ("expert-backend", EXPERT | BLOCK_FP8, {"gpu": "B200"}, {"gpu": "B200", **backend("DEEPGEMM")}),
         ("expert-backend", EXPERT | BLOCK_FP8, backend("TRTLLM"), {"gpu": "B200", **backend("TRTLLM")}),
         ("expert-backend", EXPERT, {"gpu": "B200", **backend("DEEPGEMM")}, {"gpu": "B200"}),

@@ -218,7 +218,8 @@ def test_a_config_with_no_network_gets_every_finding_that_it_shows_alone():
     answer = check(QWEN2_7B, f"--tp_size 8 --pp_size 3 --tokens_per_block 48 {AWQ} --group_size 32 --gpu T4")
     faults = {"heads-not-divisible", "blocks-lost", "tokens-per-block", "group-size", "gpu-lacks-kernel"}
     assert answer.status == 1 and faults <= set(answer.codes("error"))
-    assert "would pass these checks." not in answer.only("heads-not-divisible")["fix"]
+    [joint] = {found["fix"] for found in answer.data["findings"] if found["severity"] == "error"}
+    assert joint.startswith("For all 5 errors together, ") and "would work" not in joint
     assert answer.data["memory"] == [] and "no network" in answer.data["not_checked"][0]
 
 
