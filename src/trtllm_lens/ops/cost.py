@@ -22,14 +22,16 @@ class NoCost(ValueError):
 class Workload(Struct, frozen=True):
     """One step of one rank: it reads `prompts` of `input_len` tokens, and adds a token to `generating` requests.
 
-    Each of those has `cached` tokens behind it. `skew` is the variance of the experts' popularity, whose mean is 1.
+    Each of those has `cached` tokens behind it, and brings `drafts` draft tokens. Where prompts are read in chunks,
+    `input_len` is a chunk, and `read` the tokens of each prompt that earlier steps have read.
     """
 
     prompts: int = 0
     input_len: int = 0
     generating: int = 0
     cached: int = 0
-    skew: float = 0
+    drafts: int = 0
+    read: int = 0
 
     @classmethod
     def context(cls, batch: int, input_len: int) -> Workload:
@@ -41,7 +43,7 @@ class Workload(Struct, frozen=True):
 
     @property
     def tokens(self) -> int:
-        return self.prompts * self.input_len + self.generating
+        return self.prompts * self.input_len + self.generating * (1 + self.drafts)
 
     @property
     def requests(self) -> int:
@@ -63,19 +65,48 @@ class Workload(Struct, frozen=True):
         return next((length for names, length in lengths.items() if re.search(names, dimension.lower())), None)
 
 
-class Cost(NamedTuple):
-    """`arithmetic` is the type in which the FLOPs are done. `ranks` exchange the `wire_bytes` that this one sends.
+class Work(NamedTuple):
+    """What one kernel is asked to do. Its `family`, `format` and `backend` say which measured kernels are like it.
 
-    `launches` counts the kernels on the GPU, and `experts` those whose weights are read.
+    `arithmetic` is the type in which the FLOPs are done. Data is counted in bytes.
     """
 
-    flops: float = 0
-    memory_bytes: float = 0
-    wire_bytes: float = 0
+    family: str
+    format: str = ""
+    backend: str = ""
     arithmetic: str = "float16"
+    flops: float = 0
+    idle_flops: float = 0  # Those spent on the empty part of a tile.
+    scores: float = 0  # The values that pass a softmax.
+    streamed: float = 0  # Weights, caches and states, which are read while it computes.
+    inputs: float = 0  # The activations that it reads.
+    outputs: float = 0
+    scratch: float = 0  # The activations that it only rearranges or converts.
+    wire: float = 0
+    hops: float = 0  # The doublings of the ranks that take part.
+    starts: float = 1  # It is 0 for a kernel that is part of another, or runs beside it.
+    quantizes: float = 0  # It is 1 where its data must first be quantized.
+    depth: float = 0  # The longest sum that one group of threads works through, in units of 1,024 terms.
+    pieces: float = 0  # The parts that are each set up on their own, such as experts or sequences.
+
+
+class Cost(NamedTuple):
+    """The kernels of one call. `ranks` exchange the `wire_bytes` that this one sends."""
+
+    kernels: tuple[Work, ...]
     ranks: tuple[int, ...] = ()
-    launches: int = 1
-    experts: float = 0
+
+    @property
+    def flops(self) -> float:
+        return sum(work.flops for work in self.kernels)
+
+    @property
+    def memory_bytes(self) -> float:
+        return sum(work.streamed + work.inputs + work.outputs for work in self.kernels)
+
+    @property
+    def wire_bytes(self) -> float:
+        return sum(work.wire for work in self.kernels)
 
 
 class Argument(Struct, frozen=True):
@@ -109,6 +140,7 @@ class Surroundings(Struct, frozen=True):
     """What a call's cost depends on that its own arguments may not say. 0 is not known, or none.
 
     `sources` is the number of ranks whose tokens its experts serve. Its block keeps `state_bytes` for each request.
+    A product is `share` of a wider one, where it is merged with others that read the same data.
     """
 
     rank: int = 0
@@ -118,6 +150,9 @@ class Surroundings(Struct, frozen=True):
     top_k: int = 0
     quant_algo: str = ""
     state_bytes: int = 0
+    width: int = 0  # The model's hidden size.
+    expert_backend: str = ""
+    share: float = 1
 
 
 class Invocation(NamedTuple):

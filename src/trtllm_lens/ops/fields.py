@@ -94,7 +94,7 @@ class Attending(NamedTuple):
 
     A query sees the last `window` tokens, or the `chosen` that were selected. With `compression` it sees, besides
     the window, one entry for so many tokens. `latent_width` is the size of a key and a value together in a latent
-    cache. The call `prepares` its input in a kernel of its own, as for RoPE.
+    cache. A cached value has `cache_bits`.
     """
 
     queries: int
@@ -106,7 +106,7 @@ class Attending(NamedTuple):
     chosen: int = 0
     compression: int = 0
     causal: bool = True
-    prepares: bool = False
+    cache_bits: int = 16
     arithmetic: str = "float16"
 
 
@@ -203,9 +203,9 @@ class Fields:
         return None
 
     @property
-    def quantizes_apart(self) -> bool:
-        """Whether its data must first pass a quantizing kernel that is no layer of its own."""
-        return False
+    def precision(self) -> str:
+        """As `Operator.precision`, where these fields choose it."""
+        return ""
 
     @property
     def attending(self) -> Attending | None:

@@ -6,7 +6,7 @@ import dataclasses
 from collections import defaultdict
 from collections.abc import Sequence
 
-from trtllm_lens.analysis.timing.calibration import caveat
+from trtllm_lens.analysis.timing.calibration import layer_caveat
 from trtllm_lens.analysis.timing.steps import StepTimer
 from trtllm_lens.analysis.timing.usage import Usage
 from trtllm_lens.graph.facts import Facts
@@ -48,5 +48,5 @@ def with_times(network: Network, usage: Usage, workload: Workload, overlay: Over
         f"{usage.title_of(workload)} on {gpu.name}: about {time_text(step.ms)}. "
         "A card gives its time in all its blocks, its share, and what bounds it."
     )
-    notes = [said, caveat(gpu, step.untimed), *overlay.notes]
+    notes = [said, layer_caveat(step.untimed, step.unmeasured), *overlay.notes]
     return dataclasses.replace(overlay, legend=[*HEAT_LEGEND, *overlay.legend], notes=notes, summed=summed)

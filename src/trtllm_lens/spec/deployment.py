@@ -58,6 +58,24 @@ class CacheSettings(Struct, frozen=True):
     max_bytes: int = 0
 
 
+class Stepping(Struct, frozen=True):
+    """How the run time does a step. `graph_batches` are those that a CUDA graph holds, and None where all is compiled.
+
+    With `overlaps`, the host prepares a step while the GPU runs the one before.
+    """
+
+    graph_batches: tuple[int, ...] | None = None
+    pads_batches: bool = False
+    overlaps: bool = True
+    chunks_prompts: bool = False
+    expert_backend: str = ""
+
+    def graph_for(self, batch: int) -> int:
+        """The batch of the CUDA graph that runs this one, or 0."""
+        larger = min((size for size in self.graph_batches or () if size >= batch), default=0)
+        return larger if self.pads_batches or larger == batch else 0
+
+
 @dataclass(frozen=True, kw_only=True)
 class Deployment(ABC):
     """All that the checks read, with or without a network. Each back end adds its own settings in a subclass.
@@ -82,6 +100,10 @@ class Deployment(ABC):
     @abstractmethod
     def changed(self: _Self, change: Change) -> _Self:
         """The deployment with other settings. Raises InputError where one of them is out of range."""
+
+    @property
+    def stepping(self) -> Stepping:
+        return Stepping()
 
     def shortened(self: _Self, blocks_in_stage: int) -> _Self | None:
         """The same with only a few blocks in each stage, where that makes a trial quicker."""

@@ -2,7 +2,8 @@
 
 A recording of TensorRT-LLM holds its kernels. Any other network is a definition, which is fused before it runs: work on
 constants is done once, quantized operands are read as they are stored, and a run of small layers is one kernel.
-The PyTorch back end also merges the GEMMs that read one tensor, and puts a norm into the all-reduce before it.
+The PyTorch back end also merges the GEMMs that read one tensor, puts a norm into the all-reduce before it and RoPE into
+the attention after it, and lets a norm quantize its result to FP8.
 """
 
 from __future__ import annotations
@@ -17,12 +18,13 @@ from msgspec.structs import replace
 from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.dtypes import byte_size
 from trtllm_lens.graph.facts import Facts
-from trtllm_lens.graph.modules import block_number
+from trtllm_lens.graph.modules import block_number, leaf
 from trtllm_lens.graph.network import DYNAMIC, Layer, Network
 from trtllm_lens.graph.roles import Role
 from trtllm_lens.ops import Dialect, OperandRole, OpKind, fields_of, operator_of, role_of
 from trtllm_lens.ops.cost import Argument, Invocation, Surroundings
 from trtllm_lens.ops.sizes import Dim, Dims
+from trtllm_lens.ops.torch.definitions import INVERSE_ROOTS
 from trtllm_lens.releases import release_of
 
 _SMALL = frozenset(
@@ -33,6 +35,7 @@ _SMALL = frozenset(
     )
 )
 _SECOND_STREAM = ".shared_expert"  # The PyTorch back end starts these kernels while the routed experts run.
+_ROPE = "rope"  # The module that a definition gives to the rotation of queries and keys.
 
 
 class Launch(Struct, frozen=True):
@@ -60,7 +63,8 @@ class _Fuser:
         self.release = release_of(self.network.release)
         self.is_definition = not self.network.conventions.shows_kernels
         self.is_served = self.network.conventions.is_definition  # TensorRT-LLM's PyTorch back end would run it.
-        self.merged: set[int] = set()  # The GEMMs that are part of an earlier one.
+        self.merged: dict[int, list[int]] = {}  # For each GEMM, all that are one kernel with it.
+        self.normed: set[int] = set()
         self.origins = facts.origins
         self.constant = {*facts.weights}
         self.constant.update(
@@ -90,8 +94,15 @@ class _Fuser:
             layer = layers[run[0]]
             follows_sum = self.is_served and before is OpKind.ALL_REDUCE and self._is_small(layer)
             is_beside = self.network.conventions.is_eager and _SECOND_STREAM in layer.module
-            joined, before = follows_sum or is_beside or run[0] in self.merged, operator_of(layer).kind
-            if len(run) == 1:
+            is_rope = self.is_served and all(leaf(layers[index].module) == _ROPE for index in run)
+            joined, before = follows_sum or is_beside or is_rope, operator_of(layer).kind
+            if any(
+                layers[index].op in INVERSE_ROOTS or operator_of(layers[index]).kind is OpKind.NORM for index in run
+            ):
+                self.normed.update(self._made(run))
+            if run[0] in self.merged:
+                yield run[0], self._gemm(run[0]), joined
+            elif len(run) == 1:
                 yield run[0], self._call(layer), joined
             else:
                 yield self._fused(
@@ -101,7 +112,7 @@ class _Fuser:
     def _runs(self) -> list[list[int]]:
         runs: list[list[int]] = []
         small: list[int] = []
-        multiplied: set[int] = set()
+        multiplying: dict[int, list[int]] = {}
         for index in self.facts.compute:
             layer = self.network.layers[index]
             kind, read = operator_of(layer).kind, [self._source(tensor) for tensor in self._read(layer)]
@@ -113,14 +124,14 @@ class _Fuser:
                     self.constant.update(layer.outputs)
                     continue
             if self.is_served and kind is OpKind.GEMM and read:
-                self.merged.update([index] * (read[0] in multiplied))
-                multiplied.add(read[0])
+                self.merged[index] = multiplying.setdefault(read[0], [])
+                self.merged[index].append(index)
             if self._is_small(layer) or (small and self.is_served and kind is OpKind.GATHER):
                 runs += [] if small else [small]
                 small.append(index)
             else:
                 runs.append([index])
-                small = small if index in self.merged else []
+                small = small if self.merged.get(index, [index])[0] != index else []
         return runs
 
     def _is_small(self, layer: Layer) -> bool:
@@ -179,6 +190,16 @@ class _Fuser:
             around = replace(around, state_bytes=self.states.pop(block_number(layer.module), 0))
         return Invocation(layer.op, fields_of(layer, self.release), tuple(inputs), tuple(outputs), around)
 
+    def _gemm(self, index: int) -> Invocation:
+        """A GEMM of a definition, as its share of the kernel that the PyTorch back end runs."""
+        layers, tensors = self.network.layers, self.network.tensors
+        call = self._call(layers[index])
+        widths = {other: max(tensors[layers[other].outputs[0]].shape[-1], 1) for other in self.merged[index]}
+        call = call._replace(around=replace(call.around, share=widths[index] / sum(widths.values())))
+        if call.fields.precision == "fp8" and self._source(self._read(layers[index])[0]) in self.normed:
+            return call._replace(inputs=(replace(call.inputs[0], dtype="fp8"), *call.inputs[1:]))
+        return call
+
     def _argument(self, tensor: int, role: OperandRole, name: str = "") -> Argument:
         source = self._source(tensor)
         weight = self.facts.weights.get(source)
@@ -221,4 +242,5 @@ def _surroundings(network: Network) -> Surroundings:
     model, parallelism = deployment.model, deployment.parallelism
     first = network.rank // parallelism.tp_size * parallelism.tp_size
     around = Surroundings(network.rank, tuple(range(first, first + parallelism.tp_size)), parallelism.batches)
-    return replace(around, experts=model.experts, top_k=model.top_k, quant_algo=deployment.quantization.algo)
+    around = replace(around, experts=model.experts, top_k=model.top_k, width=model.hidden_size)
+    return replace(around, quant_algo=deployment.quantization.algo, expert_backend=deployment.stepping.expert_backend)

@@ -2,21 +2,31 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from trtllm_lens.analysis.fit import measure_fit
 from trtllm_lens.analysis.timing.calibration import Constants, calibration
 from trtllm_lens.analysis.timing.steps import BOUNDS, Bound, StepTime, StepTimer
+from trtllm_lens.errors import InputError
 from trtllm_lens.ops.cost import Workload
+from trtllm_lens.printable import counted
+from trtllm_lens.results import Memory
+from trtllm_lens.spec.deployment import Deployment
 from trtllm_lens.spec.gpus import Gpu
+
+_ACCEPTED = 0.7  # The assumed chance that a draft token is accepted, once those before it are.
 
 
 class ServingTime(Struct, frozen=True):
     """`running` users are served at once, and the others queue. `tokens_per_second` counts all users' output.
 
     `context` is a step that reads prompts while the others generate, and `generation` one that reads none.
+    `request_ms` is a whole request, with its wait. `notes` say where the load is not run as it was asked for.
     """
 
     ttft_ms: float
@@ -27,72 +37,163 @@ class ServingTime(Struct, frozen=True):
     context: StepTime
     generation: StepTime
     untimed: tuple[str, ...]
+    request_ms: float
+    unmeasured: tuple[str, ...]
+    notes: tuple[str, ...]
+
+
+def users_in_cache(memory: Sequence[Memory], deployment: Deployment, gpu: Gpu, length: int) -> int | None:
+    """The requests of `length` tokens that the ranks' KV caches hold at once. None where no cache sets a limit."""
+    shortened = dataclasses.replace(deployment, limits=replace(deployment.limits, max_seq_len=length))
+    fit = measure_fit(memory, shortened, gpu)
+    if not fit.fits:
+        return 0
+    return None if fit.sequences is None else fit.sequences * deployment.parallelism.batches
+
+
+class Server:
+    """A deployment on one kind of GPU. `stages` has a rank of each pipeline stage, and `fit` is as `users_in_cache`."""
+
+    def __init__(
+        self, stages: Sequence[StepTimer], gpu: Gpu, fit: int | None = None, constants: Constants | None = None
+    ) -> None:
+        self.stages, self.gpu, self.fit = stages, gpu, fit
+        self.constants = constants or calibration().constants
+        self.layout, self.limits, self.stepping = stages[0].layout, stages[0].limits, stages[0].stepping
+
+    @property
+    def capacity(self) -> float:
+        """The most users at once. A deployment that has no room for one is timed as if its cache were no limit."""
+        return min(self._batch_capacity, self.fit or math.inf)
+
+    @property
+    def _batch_capacity(self) -> float:
+        """A pipeline has a batch in each stage, and attention DP one on each rank."""
+        per_step = self.limits.max_num_tokens // (1 + self.limits.max_draft_len)
+        batch = min(self.limits.max_batch_size or math.inf, per_step or math.inf)
+        return batch * self.layout.pp_size * self.layout.batches
+
+    def running(self, users: int) -> int:
+        return int(max(min(users, self.capacity), 1))
+
+    def batch(self, running: int) -> int:
+        """The requests in a step of one rank."""
+        return math.ceil(running / min(self.layout.pp_size, running) / self.layout.batches)
+
+    def tokens_per_step(self, acceptance_length: float | None) -> float:
+        """The tokens that a request gains in a generation step."""
+        drafts = self.limits.max_draft_len
+        if acceptance_length is None:
+            return round(sum(_ACCEPTED**count for count in range(drafts + 1)), 2)
+        if not drafts:
+            raise InputError("--acceptance_length is for speculative decoding, which is off. Remove it.")
+        if acceptance_length > drafts + 1:
+            raise InputError(
+                f"--acceptance_length is {acceptance_length:g}, and a step with {counted(drafts, 'draft token')} "
+                f"gives at most {drafts + 1} tokens. Lower it."
+            )
+        return acceptance_length
+
+    def generating(self, batch: int, length: int) -> Workload:
+        return Workload(generating=batch, cached=length, drafts=self.limits.max_draft_len)
+
+    def chunk(self, input_len: int, beside: int = 0) -> tuple[Workload, int]:
+        """The middle one of the steps that read a prompt beside so many other tokens, and their number."""
+        most = self.limits.max_num_tokens
+        steps = math.ceil(input_len / max(most - beside, most / 4)) if 0 < most < input_len else 1
+        size = math.ceil(input_len / steps)
+        return Workload(prompts=1, input_len=size, read=(input_len - size) // 2), steps
+
+    def step(self, workload: Workload, batches: int = 1) -> StepTime:
+        """A batch's way through a pipeline. It passes every stage, and the slowest must also serve the other batches."""
+        steps = [stage.step(self.gpu, workload, self.constants) for stage in self.stages]
+        if len(steps) == 1:
+            return steps[0]
+        total = sum(step.ms for step in steps)
+        stretch = max(batches * max(step.ms for step in steps) / total, 1)
+        parts = {bound: stretch * sum(step.parts[bound] for step in steps) for bound in BOUNDS}
+        return StepTime(
+            ms=stretch * total,
+            bound=max(parts, key=parts.__getitem__),
+            parts=parts,
+            overhead_ms=sum(step.overhead_ms for step in steps),
+            flops=sum(step.flops for step in steps),
+            memory_bytes=sum(step.memory_bytes for step in steps),
+            wire_bytes=sum(step.wire_bytes for step in steps),
+            untimed=tuple(dict.fromkeys(name for step in steps for name in step.untimed)),
+            host_ms=sum(step.host_ms for step in steps),
+            unmeasured=tuple(dict.fromkeys(name for step in steps for name in step.unmeasured)),
+        )
+
+    def notes(self, input_len: int, users: int, acceptance_length: float | None = None) -> tuple[str, ...]:
+        """Where the load is not run as it was asked for, and what is assumed of it."""
+        notes, running, most = [], self.running(users), self.limits.max_num_tokens
+        if self.fit == 0:
+            notes.append(f"{self.gpu.name} has no room for one such request, and is timed as if it had.")
+        if running < users:
+            limit = "batch" if running == self._batch_capacity else "KV cache"
+            notes.append(f"The {limit} holds {running:,} of the {users:,} users. Those are timed, and the others wait.")
+        if 0 < most < input_len:
+            needs = "" if self.stepping.chunks_prompts else ", which takes chunked prefill"
+            notes.append(f"A prompt is over the {most:,} tokens of max_num_tokens, and is timed in chunks{needs}.")
+        batch = self.batch(running)
+        if self.stepping.graph_batches and not self.stepping.graph_for(batch):
+            notes.append(
+                f"No CUDA graph holds a batch of {batch:,}, so the host launches each kernel. "
+                f"In cuda_graph_config, set enable_padding: true and max_batch_size: {batch} or more."
+            )
+        accepted = self.tokens_per_step(acceptance_length)
+        if drafts := self.limits.max_draft_len:
+            source = "" if acceptance_length else " That is assumed: give your own with --acceptance_length."
+            notes.append(f"A step with {counted(drafts, 'draft token')} gives each user {accepted:g} tokens.{source}")
+        return tuple(notes)
+
+    def serve(self, input_len: int, output_len: int, users: int, acceptance_length: float | None = None) -> ServingTime:
+        constants, running = self.constants, self.running(users)
+        batches, batch = min(self.layout.pp_size, running), self.batch(running)
+        steps = max(output_len / self.tokens_per_step(acceptance_length), 1)  # Of one request.
+        others = self.generating(batch, input_len + output_len // 2)
+        prompt, chunks = self.chunk(input_len, others.tokens)
+
+        def reading_step(prompts: int) -> StepTime:
+            mixed = replace(others, prompts=prompts, input_len=prompt.input_len, read=prompt.read)
+            return self.step(replace(mixed, generating=batch - prompts), batches)
+
+        # Users who were served together come back together, so prompts arrive in waves, as far as a step has room.
+        room = (self.limits.max_num_tokens - others.tokens) // input_len if self.limits.max_num_tokens else batch
+        wave = batch if running < users else batch**constants.wave_growth / constants.waves
+        together = max(min(max(wave, batch / steps), room, batch), 1)
+        generation, context = self.step(others, batches), reading_step(int(together))
+        reading = context.ms + (reading_step(min(int(together) + 1, batch)).ms - context.ms) * (together % 1)
+        readings = chunks * batch / together
+        quiet = max(steps + chunks - 1 - readings, 0)  # The steps that read no prompt.
+        service = readings * reading + quiet * generation.ms
+
+        first = min(max(constants.steps_to_first_token, 1) + chunks - 1, readings) * reading
+        later = min(service - first, (steps - 1) * reading)  # More prompts than steps keep the next ones waiting.
+        tpot = max(later / max(output_len - 1, 1), generation.ms * steps / output_len)
+        burst = constants.burst_share * (readings - chunks) * reading
+        cycle = max(service, first + tpot * (output_len - 1))
+        waiting = max(burst, service - first - later) + (users / running - 1) * cycle
+        shares = {bound: readings * context.parts[bound] + quiet * generation.parts[bound] for bound in BOUNDS}
+        ttft = constants.arrival_ms + first + waiting
+        return ServingTime(
+            ttft_ms=ttft,
+            tpot_ms=tpot,
+            bound=max(shares, key=shares.__getitem__),
+            tokens_per_second=1e3 * running * output_len / cycle,
+            running=running,
+            context=context,
+            generation=generation,
+            untimed=tuple(dict.fromkeys((*context.untimed, *generation.untimed))),
+            request_ms=ttft + tpot * (output_len - 1),
+            unmeasured=tuple(dict.fromkeys((*context.unmeasured, *generation.unmeasured))),
+            notes=self.notes(input_len, users, acceptance_length),
+        )
 
 
 def estimate_serving(
-    stages: Sequence[StepTimer],
-    gpu: Gpu,
-    input_len: int,
-    output_len: int,
-    concurrency: int,
-    *,
-    fit: int | None = None,
-    max_num_tokens: int | None = None,
-    constants: Constants | None = None,
+    stages: Sequence[StepTimer], gpu: Gpu, input_len: int, output_len: int, concurrency: int, *, fit: int | None = None
 ) -> ServingTime:
-    """`stages` has a rank of each pipeline stage. `fit` is the most users that the deployment holds at once."""
-    constants = constants or calibration().constants
-    running = max(min(concurrency, concurrency if fit is None else fit), 1)
-    # The users are dealt to as many batches as a pipeline has in flight, and to the ranks of attention DP.
-    batches = min(len(stages), running)
-    batch = math.ceil(running / batches / stages[0].layout.batches)
-    length = input_len + output_len // 2
-
-    def step(prompts: int) -> StepTime:
-        workload = Workload(prompts, input_len if prompts else 0, batch - prompts, length)
-        return _through([stage.step(gpu, workload, constants) for stage in stages], batches)
-
-    # Users who were served together come back together, so prompts arrive in waves, as far as a step has room.
-    room = min(max_num_tokens or stages[0].max_num_tokens or math.inf, constants.wave_tokens) / input_len
-    together = max(min(batch / constants.waves, room, batch), batch / output_len, 1)
-    generation, context, fuller = step(0), step(int(together)), step(min(int(together) + 1, batch))
-    reading = context.ms + (fuller.ms - context.ms) * (together % 1)
-    readings = batch / together
-    service = readings * reading + (output_len - readings) * generation.ms
-
-    first = min(max(constants.steps_to_first_token, 1), readings) * reading
-    tpot = max((service - first) / max(output_len - 1, 1), generation.ms)
-    burst = constants.burst_share * (readings - 1) * reading
-    queue = (concurrency / running - 1) * service
-    shares = {
-        bound: readings * context.parts[bound] + (output_len - readings) * generation.parts[bound] for bound in BOUNDS
-    }
-    return ServingTime(
-        ttft_ms=constants.arrival_ms + first + burst + queue,
-        tpot_ms=tpot,
-        bound=max(shares, key=shares.__getitem__),
-        tokens_per_second=1e3 * running * output_len / (first + tpot * (output_len - 1)),
-        running=running,
-        context=context,
-        generation=generation,
-        untimed=tuple(dict.fromkeys((*context.untimed, *generation.untimed))),
-    )
-
-
-def _through(steps: list[StepTime], batches: int) -> StepTime:
-    """A batch's way through a pipeline. It passes every stage, and the slowest must also serve the other batches."""
-    if len(steps) == 1:
-        return steps[0]
-    total = sum(step.ms for step in steps)
-    stretch = max(batches * max(step.ms for step in steps) / total, 1)
-    parts = {bound: stretch * sum(step.parts[bound] for step in steps) for bound in BOUNDS}
-    return StepTime(
-        ms=stretch * total,
-        bound=max(parts, key=parts.__getitem__),
-        parts=parts,
-        overhead_ms=sum(step.overhead_ms for step in steps),
-        flops=sum(step.flops for step in steps),
-        memory_bytes=sum(step.memory_bytes for step in steps),
-        wire_bytes=sum(step.wire_bytes for step in steps),
-        untimed=tuple(dict.fromkeys(name for step in steps for name in step.untimed)),
-    )
+    """`stages` has a rank of each pipeline stage. `fit` is the most users that the KV cache holds at once."""
+    return Server(stages, gpu, fit).serve(input_len, output_len, concurrency)

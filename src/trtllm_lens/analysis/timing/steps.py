@@ -1,32 +1,38 @@
-"""The time of one step of one rank: a roofline for each kernel, and what the step costs besides."""
+"""The time of one step of one rank: its kernels, and what the GPU and the host need besides."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
 from trtllm_lens.analysis.timing.calibration import Constants, calibration
+from trtllm_lens.analysis.timing.curves import (
+    NVLINK,
+    PCIE,
+    Curves,
+    Factors,
+    Table,
+    fitted_curves,
+    ideal_terms,
+    microseconds,
+)
 from trtllm_lens.analysis.timing.kernels import Launch, find_launches
-from trtllm_lens.analysis.timing.speeds import link_between, peak_tflops, speed_of
+from trtllm_lens.analysis.timing.speeds import link_between, speed_of
 from trtllm_lens.backends.choice import backend_of
-from trtllm_lens.dtypes import DTYPE_BITS
 from trtllm_lens.graph.network import Network
-from trtllm_lens.ops import OpKind
-from trtllm_lens.ops.cost import Cost, NoCost, Workload
+from trtllm_lens.ops.cost import Cost, NoCost, Work, Workload
 from trtllm_lens.ops.cost_rules import cost_of
 from trtllm_lens.spec.gpus import Gpu
 
 Bound = Literal["compute", "memory", "link", "launch"]
 BOUNDS: tuple[Bound, ...] = ("compute", "memory", "link", "launch")
-_SLOW_LINK_LATENCY = 3  # How much longer a collective waits without NVLink. It is assumed: no measured run had one.
+_NETWORK_HOP_US = 8  # For each doubling of the ranks of a collective between nodes. It is assumed, not measured.
 _KEPT_WORKLOADS = 1024
-_Table = NDArray[np.float64]
 
 
 class LayerTime(Struct, frozen=True):
@@ -38,7 +44,10 @@ class LayerTime(Struct, frozen=True):
 
 
 class StepTime(Struct, frozen=True):
-    """`overhead_ms` is the part of `ms` that is in no layer. The `untimed` operators are in neither."""
+    """`overhead_ms` is the part of `ms` that is in no layer, and `host_ms` the part of that in which the GPU waits.
+
+    The `untimed` operators are left out. The `unmeasured` kernels are timed by the curves of others.
+    """
 
     ms: float
     bound: Bound
@@ -48,19 +57,19 @@ class StepTime(Struct, frozen=True):
     memory_bytes: float
     wire_bytes: float
     untimed: tuple[str, ...]
+    host_ms: float = 0
+    unmeasured: tuple[str, ...] = ()
 
 
-class _Demand(NamedTuple):
-    """What a step asks of a GPU before any fitted constant, with a column for each kind of launch that has a cost."""
+class _Kernels(NamedTuple):
+    """A step's kernels. `columns` has one call of each launch: its milliseconds by bound, then its three amounts."""
 
     launches: list[Launch]
+    columns: Table
+    totals: list[float]
+    calls: int  # Those that the host makes, where no CUDA graph holds the step.
     untimed: tuple[str, ...]
-    counts: _Table
-    amounts: _Table  # FLOPs, bytes moved and bytes on the wire.
-    ideal_ms: _Table  # The same at the published speeds.
-    waits: _Table  # Kernels, calls of experts, experts read, and doublings of a collective's ranks.
-    one_shot: _Table  # For an all-reduce, how many times more it sends if it goes to all ranks at once. Else 1.
-    rates: NDArray[np.intp]  # Which efficiency of compute and of memory holds.
+    unmeasured: tuple[str, ...]
 
 
 class StepTimer:
@@ -69,15 +78,13 @@ class StepTimer:
     With `nested`, a generation step is timed on the network's own recording of one, where it has that.
     """
 
-    def __init__(self, network: Network, nested: bool = True) -> None:
+    def __init__(self, network: Network, nested: bool = True, curves: Curves | None = None) -> None:
         steps = {"context": network} | ({"generation": network.generation} if nested and network.generation else {})
         self._launches = {name: find_launches(step) for name, step in steps.items()}
         self._modules = {name: [layer.module for layer in step.layers] for name, step in steps.items()}
-        self._demands: dict[tuple[Gpu, Workload], _Demand] = {}
-        self._has_experts = any(launch.kind is OpKind.EXPERTS for launch in self._launches["context"])
-        self._is_eager = network.conventions.is_eager
+        self._curves, self._timed = curves, dict[tuple[Gpu, Workload], _Kernels]()
         deployment = backend_of(network).deployment_of(network)
-        self.layout, self.max_num_tokens = deployment.parallelism, deployment.limits.max_num_tokens
+        self.layout, self.limits, self.stepping = deployment.parallelism, deployment.limits, deployment.stepping
 
     def network_of(self, workload: Workload) -> str:
         """Whose layers `layers` counts: "context" for the network's own, or "generation" for the nested one's."""
@@ -89,21 +96,27 @@ class StepTimer:
         unknown = [launch for launch in self._launches["context"] if _cost(launch, Workload.context(1, 1)) is None]
         return tuple(sorted(index for launch in unknown for index in launch.layers))
 
+    def is_launched_by_host(self, workload: Workload) -> bool:
+        """Whether Python makes each of the step's calls, since no CUDA graph or engine holds them."""
+        if self.stepping.graph_batches is None:
+            return False
+        return bool(workload.prompts) or not self.stepping.graph_for(workload.generating)
+
     def step(self, gpu: Gpu, workload: Workload, constants: Constants | None = None) -> StepTime:
-        """The host prepares a step while the GPU runs the one before, so the slower of the two sets the pace."""
+        """The host launches kernels while the GPU runs others. With the overlap scheduler it prepares steps then too."""
         constants = constants or calibration().constants
-        demand = self._demand(gpu, workload, constants)
-        totals: list[float] = (_parts(demand, constants) @ demand.counts).tolist()
-        busy = sum(totals) + (constants.step_us + constants.request_us * workload.requests) / 1e3
-        calls = float(demand.waits[0] @ demand.counts) if self._is_eager and workload.prompts else 0
-        host = (constants.host_call_us * calls + constants.host_request_us * workload.requests) / 1e3
-        overhead = max(busy, host) - sum(totals)
-        totals[-1] += overhead
-        parts = dict(zip(BOUNDS, totals, strict=True))
-        flops, moved, sent = (demand.amounts @ demand.counts).tolist()
-        return StepTime(
-            sum(totals), max(parts, key=parts.__getitem__), parts, overhead, flops, moved, sent, demand.untimed
-        )
+        kernels = self._kernels(gpu, workload)
+        *by_bound, flops, moved, sent = kernels.totals
+        sampling = (constants.step_us + constants.request_us * workload.requests) / 1e3
+        busy = sum(by_bound) + sampling
+        launching = constants.host_call_us * kernels.calls / 1e3 if self.is_launched_by_host(workload) else 0
+        preparing = (constants.host_step_us + constants.host_request_us * workload.requests) / 1e3
+        ms = max(busy, launching + preparing) if self.stepping.overlaps else max(busy, launching) + preparing
+        overhead = sampling + ms - busy
+        parts = dict(zip(BOUNDS, by_bound, strict=True))
+        parts["launch"] += overhead
+        bound = max(parts, key=parts.__getitem__)
+        return StepTime(ms, bound, parts, overhead, flops, moved, sent, kernels.untimed, ms - busy, kernels.unmeasured)
 
     def layers(self, gpu: Gpu, workload: Workload) -> dict[int, LayerTime]:
         """By the layer's index. One that costs nothing, or is fused into another, is left out."""
@@ -114,25 +127,72 @@ class StepTimer:
 
     def modules(self, gpu: Gpu, workload: Workload) -> dict[str, LayerTime]:
         """By the path of the innermost module."""
-        paths, sums = self._modules[self.network_of(workload)], dict[str, _Table]()
+        paths, sums = self._modules[self.network_of(workload)], dict[str, Table]()
         for launch, column in self._columns(gpu, workload):
             for index in launch.layers:
                 sums[paths[index]] = sums.get(paths[index], 0) + column
         return {path: _layer_time(sums[path]) for path in dict.fromkeys(paths) if path in sums}
 
-    def _columns(self, gpu: Gpu, workload: Workload) -> Iterable[tuple[Launch, _Table]]:
-        demand = self._demand(gpu, workload, constants := calibration().constants)
-        return zip(demand.launches, np.vstack([_parts(demand, constants), demand.amounts]).T, strict=True)
+    def _columns(self, gpu: Gpu, workload: Workload) -> Iterable[tuple[Launch, Table]]:
+        kernels = self._kernels(gpu, workload)
+        return zip(kernels.launches, kernels.columns.T, strict=True)
 
-    def _demand(self, gpu: Gpu, workload: Workload, constants: Constants) -> _Demand:
-        if self._has_experts:
-            workload = replace(workload, skew=constants.expert_skew)
-        if (gpu, workload) not in self._demands:
-            if len(self._demands) >= _KEPT_WORKLOADS:
-                self._demands.clear()
-            launches = self._launches[self.network_of(workload)]
-            self._demands[gpu, workload] = _demand(launches, gpu, workload, self.layout.gpus_per_node)
-        return self._demands[gpu, workload]
+    def _kernels(self, gpu: Gpu, workload: Workload) -> _Kernels:
+        if (gpu, workload) not in self._timed:
+            if len(self._timed) >= _KEPT_WORKLOADS:
+                self._timed.clear()
+            self._timed[gpu, workload] = self._time_kernels(gpu, self._padded(workload))
+        return self._timed[gpu, workload]
+
+    def _padded(self, workload: Workload) -> Workload:
+        """A batch is filled up to its CUDA graph's with requests that have nothing in the cache."""
+        if workload.prompts or not (batch := self.stepping.graph_for(workload.generating)):
+            return workload
+        return replace(workload, generating=batch, cached=workload.cached * workload.generating // batch)
+
+    def _time_kernels(self, gpu: Gpu, workload: Workload) -> _Kernels:
+        curves, launches, columns = self._curves or fitted_curves(), list[Launch](), []
+        untimed, unmeasured = dict[str, None](), dict[str, None]()
+        for launch in self._launches[self.network_of(workload)]:
+            if (cost := _cost(launch, workload)) is None:
+                untimed[launch.call.op] = None
+                continue
+            parts = np.zeros(len(BOUNDS))
+            for work in cost.kernels:
+                work = work._replace(starts=0) if launch.joined else work
+                us, is_measured = self._time_kernel(work, cost.ranks, gpu, curves)
+                parts += us / 1e3
+                if not is_measured:
+                    unmeasured[_name(work)] = None
+            launches.append(launch)
+            columns.append(
+                launch.call.around.share * np.array([*parts, cost.flops, cost.memory_bytes, cost.wire_bytes])
+            )
+        table = np.array(columns).reshape(-1, len(BOUNDS) + 3).T
+        totals = (table @ np.array([len(launch.layers) for launch in launches])).tolist()
+        calls = round(sum(len(launch.layers) * launch.call.around.share for launch in launches if not launch.joined))
+        return _Kernels(launches, table, totals, calls, tuple(untimed), tuple(unmeasured))
+
+    def _time_kernel(self, work: Work, ranks: tuple[int, ...], gpu: Gpu, curves: Curves) -> tuple[Table, bool]:
+        """Its microseconds by bound, and whether such kernels were measured."""
+        link, nodes = 1.0, 1
+        if work.wire:
+            link, is_nvlink = link_between(gpu, ranks, self.layout.gpus_per_node)
+            nodes = 1 if is_nvlink else len({rank // self.layout.gpus_per_node for rank in ranks})
+            work = work._replace(format=NVLINK if is_nvlink or (nodes > 1 and speed_of(gpu).nvlink) else PCIE)
+        curve = curves.nearest(work, gpu)
+        factors = curve.factors if nodes == 1 else _across_nodes(curve.factors)
+        terms, values = np.array([ideal_terms(work, gpu, link)]).T, np.array([msgspec.structs.astuple(factors)]).T
+        return microseconds(terms, values)[:, 0], nodes == 1 and curve.fits(work, gpu)
+
+
+def _across_nodes(factors: Factors) -> Factors:
+    return replace(factors, hops=factors.hops + _NETWORK_HOP_US)
+
+
+def _name(work: Work) -> str:
+    family = work.family.removeprefix("prompt ").removeprefix("generation ")
+    return " ".join(filter(None, (work.format, work.backend, family)))
 
 
 def _cost(launch: Launch, workload: Workload) -> Cost | None:
@@ -142,68 +202,7 @@ def _cost(launch: Launch, workload: Workload) -> Cost | None:
         return None
 
 
-def _demand(launches: list[Launch], gpu: Gpu, workload: Workload, gpus_per_node: int) -> _Demand:
-    memory = speed_of(gpu).memory
-    timed, untimed, rows, rates = [], [], [], []
-    for launch in launches:
-        if (cost := _cost(launch, workload)) is None:
-            untimed.append(launch.call.op)
-            continue
-        link, doublings = 1.0, 0.0
-        if cost.wire_bytes:
-            link, is_nvlink = link_between(gpu, cost.ranks, gpus_per_node)
-            doublings = math.log2(len(cost.ranks)) * (1 if is_nvlink else _SLOW_LINK_LATENCY)
-        peak = peak_tflops(gpu, cost.arithmetic)
-        speeds = (peak * 1e9, memory * 1e6, link * 1e6)
-        amounts = (cost.flops, cost.memory_bytes, cost.wire_bytes)
-        waits = (0 if launch.joined else cost.launches, cost.experts > 0, cost.experts, doublings)
-        one_shot = len(cost.ranks) / 2 if launch.kind is OpKind.ALL_REDUCE else 1
-        timed.append(launch)
-        rows.append(
-            (len(launch.layers), *amounts, *(a / s for a, s in zip(amounts, speeds, strict=True)), *waits, one_shot)
-        )
-        rates.append(_rates(launch, peak == speed_of(gpu).tflops16))
-    table = np.array(rows, dtype=float).reshape(-1, 12).T
-    chosen = np.array(rates, dtype=np.intp).reshape(-1, 2).T
-    return _Demand(
-        timed, tuple(dict.fromkeys(untimed)), table[0], table[1:4], table[4:7], table[7:11], table[11], chosen
-    )
-
-
-_EFFICIENCIES = (
-    *("gemm_compute", "expert_compute", "attention_compute"),
-    *("memory", "packed_memory", "cache_memory"),
-)
-
-
-def _rates(launch: Launch, is_widened: bool) -> tuple[int, int]:
-    packed = any(DTYPE_BITS.get(argument.value_type) == 4 for argument in launch.call.inputs if argument.is_weight)
-    if launch.kind is OpKind.ATTENTION:
-        names = "attention_compute", "cache_memory"
-    elif launch.kind is OpKind.EXPERTS:
-        names = "expert_compute", "packed_memory" if packed and is_widened else "memory"
-    else:
-        names = "gemm_compute", "packed_memory" if packed else "memory"
-    return _EFFICIENCIES.index(names[0]), _EFFICIENCIES.index(names[1])
-
-
-def _parts(demand: _Demand, constants: Constants) -> _Table:
-    """The milliseconds of one call of each launch, with a row for each of `BOUNDS`.
-
-    Compute and memory overlap, though not fully where they are close. Their time goes to the larger.
-    """
-    compute, memory = demand.ideal_ms[:2] / np.array([getattr(constants, name) for name in _EFFICIENCIES])[demand.rates]
-    busy = np.cbrt(compute**3 + memory**3)
-    computing = busy * (compute > memory)
-    kernels, expert_calls, experts, doublings = demand.waits
-    sending = demand.ideal_ms[2] / constants.link
-    sending = np.minimum(sending * demand.one_shot, sending + doublings * (constants.second_shot_us / 1e3))
-    link = sending + doublings * (constants.link_us / 1e3)
-    launch = (kernels * constants.launch_us + expert_calls * constants.experts_us + experts * constants.expert_us) / 1e3
-    return np.array([computing, busy - computing, link, launch])
-
-
-def _layer_time(column: _Table) -> LayerTime:
+def _layer_time(column: Table) -> LayerTime:
     flops, moved, sent = column[len(BOUNDS) :].tolist()
     parts = column[: len(BOUNDS)]
     return LayerTime(float(parts.sum()), BOUNDS[int(parts.argmax())], flops, moved, sent)

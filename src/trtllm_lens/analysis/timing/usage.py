@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
 
-from trtllm_lens.analysis.timing.calibration import caveat
+from trtllm_lens.analysis.review import review
+from trtllm_lens.analysis.timing.calibration import caveat, layer_caveat
+from trtllm_lens.analysis.timing.serving import Server, ServingTime, users_in_cache
 from trtllm_lens.analysis.timing.speeds import has_speed
 from trtllm_lens.analysis.timing.steps import StepTime, StepTimer
-from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.errors import InputError, Unsupported
 from trtllm_lens.graph.modules import with_block
 from trtllm_lens.graph.network import Network
@@ -19,45 +21,66 @@ from trtllm_lens.printable import counted, time_text
 from trtllm_lens.spec.gpus import GPUS, Gpu, find_gpu
 
 _USUAL_GPU = "H100"
+_SAMPLING = "(sampling and gaps)"
+_HOST = "(waiting for the host)"
 
 
 class Usage(Struct, frozen=True):
-    """`concurrency` users, who each keep one request of these lengths open. `gpu` is the one that they named."""
+    """`concurrency` users, who each keep one request of these lengths open. `gpu` is the one that they named.
+
+    `acceptance_length` is the tokens that a step with draft tokens gives each of them, where they know that.
+    """
 
     input_len: int
     output_len: int
     concurrency: int
     gpu: Gpu | None = None
+    acceptance_length: float | None = None
 
     def gpu_for(self, network: Network) -> Gpu:
         return self.gpu or GPUS.get(str((network.build_config or {}).get("gpu")), GPUS[_USUAL_GPU])
 
+    def server(self, stages: Sequence[Network]) -> Server:
+        """`stages` has a rank of each pipeline stage. With fewer, the last that is given stands for the others."""
+        require_length(stages[0], self)
+        gpu, reviews = require_speed(self.gpu_for(stages[0])), [review(network) for network in stages]
+        deployment, timers = reviews[0].deployment, [StepTimer(network) for network in stages]
+        memory = [reviewed.memory_on(gpu) for reviewed in reviews]
+        fit = users_in_cache(memory, deployment, gpu, self.input_len + self.output_len)
+        return Server(timers + timers[-1:] * (deployment.parallelism.pp_size - len(timers)), gpu, fit)
+
+    def serving(self, stages: Sequence[Network]) -> ServingTime:
+        """A request's times and the throughput, within the deployment's batch and cache and under its options."""
+        return self.server(stages).serve(self.input_len, self.output_len, self.concurrency, self.acceptance_length)
+
     def steps(self, network: Network) -> tuple[Workload, Workload]:
-        """One prompt, and a token for each of the rank's users, half way through the answer."""
-        parallelism = backend_of(network).deployment_of(network).parallelism
-        batches = parallelism.pp_size * parallelism.batches
-        users, length = -(-self.concurrency // batches), self.input_len + self.output_len // 2
-        return Workload.context(1, self.input_len), Workload.generation(users, length)
+        return self.steps_of(self.server([network]))
+
+    def steps_of(self, server: Server) -> tuple[Workload, Workload]:
+        """One prompt, and a token for each user that a rank serves at once, half way through the answer."""
+        batch = server.batch(server.running(self.concurrency))
+        return server.chunk(self.input_len)[0], server.generating(batch, self.input_len + self.output_len // 2)
 
     def title_of(self, workload: Workload) -> str:
-        if workload.name == "context":
-            return f"The context step of one {self.input_len:,}-token prompt"
-        return f"A generation step for {counted(workload.requests, 'user')}"
+        if workload.name != "context":
+            drafts = f", with {counted(workload.drafts, 'draft token')} each" if workload.drafts else ""
+            return f"A generation step for {counted(workload.requests, 'user')}{drafts}"
+        if workload.input_len < self.input_len:
+            return f"A context step for {workload.input_len:,} tokens of one {self.input_len:,}-token prompt"
+        return f"The context step of one {self.input_len:,}-token prompt"
 
     def times(self, network: Network) -> tuple[StepTime, StepTime]:
-        require_length(network, self)
-        timer, gpu, (context, generation) = StepTimer(network), self.gpu_for(network), self.steps(network)
-        return timer.step(gpu, context), timer.step(gpu, generation)
+        server = self.server([network])
+        context, generation = (server.stages[0].step(server.gpu, workload) for workload in self.steps_of(server))
+        return context, generation
 
     def change(self, before: Network, after: Network) -> TimeChange:
         old, new = self.times(before), self.times(after)
-        # While one user is answered, the prompts of all the others are read too.
-        requests = [
-            self.concurrency * context.ms + self.output_len * generation.ms for context, generation in (old, new)
-        ]
-        untimed = tuple(dict.fromkeys(name for step in (*old, *new) for name in step.untimed))
-        said = caveat(self.gpu_for(after), untimed)
-        return TimeChange((old[0].ms, new[0].ms), (old[1].ms, new[1].ms), (requests[0], requests[1]), said)
+        served = self.serving([before]), self.serving([after])
+        untimed = tuple(dict.fromkeys(name for time in served for name in time.untimed))
+        said = " ".join([*served[1].notes, caveat(self.gpu_for(after), untimed, served[1].unmeasured)])
+        requests = served[0].request_ms, served[1].request_ms
+        return TimeChange((old[0].ms, new[0].ms), (old[1].ms, new[1].ms), requests, said)
 
 
 class TimeChange(Struct, frozen=True):
@@ -102,12 +125,24 @@ class StepShares(Struct, frozen=True):
     caveat: str
 
 
-def read_usage(given: Mapping[str, Any], gpu: str | None = None) -> Usage:
-    for name in (name for name, value in given.items() if value is None):
-        raise InputError(f"--{name} is not given. A workload takes --input_len, --output_len and --concurrency.")
+def read_usage(given: Mapping[str, Any], gpu: str | None = None, acceptance_length: Any = None) -> Usage:
+    if missing := [name for name, value in given.items() if value is None]:
+        raise InputError(f"--{missing[0]} is not given. A workload takes --input_len, --output_len and --concurrency.")
     named = None if gpu is None else require_speed(find_gpu(str(gpu)))
     prompt, answer, users = (read_count(name, value) for name, value in given.items())
-    return Usage(prompt, answer, users, named)
+    return Usage(prompt, answer, users, named, read_acceptance_length(acceptance_length))
+
+
+def read_acceptance_length(value: Any) -> float | None:
+    if value is None:
+        return None
+    try:
+        length = float(str(value))
+    except ValueError:
+        length = math.nan
+    if not 1 <= length < math.inf:
+        raise InputError(f"--acceptance_length is {str(value)[:40]}. Use a number from 1, such as 2.4.")
+    return length
 
 
 def read_count(name: str, value: Any, most: int = 2**31 - 1) -> int:
@@ -134,12 +169,16 @@ def require_length(network: Network, usage: Usage) -> None:
 
 def step_shares(network: Network, usage: Usage) -> tuple[StepShares, ...]:
     """The context step, then the generation step."""
-    require_length(network, usage)
-    timer, gpu = StepTimer(network), require_speed(usage.gpu_for(network))
+    server = usage.server([network])
+    timer, gpu = server.stages[0], server.gpu
+    steps = {workload: timer.step(gpu, workload) for workload in usage.steps_of(server)}
+    untimed = tuple(dict.fromkeys(name for step in steps.values() for name in step.untimed))
+    unmeasured = tuple(dict.fromkeys(name for step in steps.values() for name in step.unmeasured))
+    notes = server.notes(usage.input_len, usage.concurrency, usage.acceptance_length)
+    said = " ".join([*notes, layer_caveat(untimed, unmeasured)])
     found = []
-    for workload in usage.steps(network):
-        step = timer.step(gpu, workload)
-        by_bound: dict[str, dict[str, float]] = {"(between steps)": {"launch": step.overhead_ms}}
+    for workload, step in steps.items():
+        by_bound = {_SAMPLING: {"launch": step.overhead_ms - step.host_ms}, _HOST: {"launch": step.host_ms}}
         for module, time in timer.modules(gpu, workload).items():
             parts = by_bound.setdefault(with_block(module) or "(top level)", {})
             parts[time.bound] = parts.get(time.bound, 0) + time.ms
@@ -150,5 +189,5 @@ def step_shares(network: Network, usage: Usage) -> tuple[StepShares, ...]:
         ]
         modules.sort(key=lambda entry: -entry.ms)
         names = network.rank, workload.name, usage.title_of(workload), gpu.name
-        found.append(StepShares(*names, step.ms, step.bound, tuple(modules), step.untimed, caveat(gpu, step.untimed)))
+        found.append(StepShares(*names, step.ms, step.bound, tuple(modules), step.untimed, said))
     return tuple(found)

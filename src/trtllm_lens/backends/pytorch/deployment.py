@@ -14,9 +14,10 @@ import msgspec
 from trtllm_lens.backends.pytorch.options import Options, dotted_keys, flattened, read_options, with_options
 from trtllm_lens.backends.pytorch.releases import NEWEST, OF_OLD_FILES, ServeRelease, named_release, release_at
 from trtllm_lens.backends.pytorch.speculation import Speculation
+from trtllm_lens.backends.pytorch.stepping import read_stepping
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.network import Network
-from trtllm_lens.spec.deployment import KV_FRACTION, Change, Deployment
+from trtllm_lens.spec.deployment import KV_FRACTION, Change, Deployment, Stepping
 from trtllm_lens.spec.gpus import GPUS, Gpu, find_gpu
 from trtllm_lens.spec.model import ModelSpec, overridden
 from trtllm_lens.spec.quantization import BLOCK_FP8, MXFP4, NVFP4, Quantization
@@ -137,6 +138,10 @@ class Serving(Deployment):
             derived["moe_config.backend"] = self.expert_backend
         typed = json.loads(msgspec.json.encode(self.options))
         return flattened(typed) | flattened(self.stated) | derived
+
+    @property
+    def stepping(self) -> Stepping:
+        return read_stepping(self.stated, self.limits.max_batch_size, self.expert_backend)
 
     @property
     def kv_cache_algo(self) -> str:

@@ -31,7 +31,7 @@ _MULTIPROCESSORS = 132  # An H100's.
 
 def latent_heads(heads: int, size: int, rank: int, rope: int, item: float) -> Attending:
     """Latent attention, whose cache holds one vector of `rank` values and one rotated key for all heads."""
-    return Attending(heads, size + rope, size, (rank + rope) * item, 2 * rank + rope, prepares=True)
+    return Attending(heads, size + rope, size, (rank + rope) * item, 2 * rank + rope, cache_bits=int(8 * item))
 
 
 # Both back ends run the same kernels (decoderMaskedMultiheadAttention.cu and attentionOp.cpp).
@@ -110,7 +110,8 @@ class DecoderAttentionFields(AttentionFields):
     def attending(self) -> Attending:
         item = DTYPE_BITS[self.kv_dtype] / 8
         if not self.is_mla_enabled:
-            return Attending(self.num_heads, self.head_size, self.head_size, self.kv_values * item, prepares=True)
+            size = self.head_size
+            return Attending(self.num_heads, size, size, self.kv_values * item, cache_bits=int(8 * item))
         return latent_heads(self.num_heads, self.v_head_dim, self.kv_lora_rank, self.qk_rope_head_dim, item)
 
     @property

@@ -56,7 +56,7 @@ class PagedAttentionFields(Fields):
                 self.num_heads, self.head_size, self.head_size, 2 * self.num_kv_heads * self.head_size * item
             )
         window = min(self.attention_window_size, self.attention_chunk_size or self.attention_window_size)
-        return heads._replace(window=window, chosen=self.sparse_mla_topk, prepares=not self.absorbed)
+        return heads._replace(window=window, chosen=self.sparse_mla_topk, cache_bits=int(8 * item))
 
     @property
     def fuses_positions(self) -> bool:

@@ -88,7 +88,6 @@ class StoredWeightFields(Fields):
 
     @property
     def precision(self) -> str:
-        """As `Operator.precision`."""
         return WEIGHT_FORMATS.get(self.quant_algo, _UNQUANTIZED).precision
 
     @property
@@ -100,11 +99,6 @@ class QuantizedLinearFields(StoredWeightFields):
     @property
     def word(self) -> str:
         return f"{self.quant_algo} GEMM".strip()
-
-    @property
-    def quantizes_apart(self) -> bool:
-        """With one fixed scale, the kernel before it quantizes."""
-        return self.activation_bits < 16 and self.precision != "fp8"
 
 
 class DefinedExpertsFields(StoredWeightFields):
@@ -166,9 +160,10 @@ class DefinedAttentionFields(Fields):
     def attending(self) -> Attending:
         latent = self.kv_lora_rank and self.kv_lora_rank + self.qk_rope_head_dim
         values = latent or self.num_kv_heads * (self.head_size + self.v_head_size)
-        entry = values * DTYPE_BITS.get(self.cache_dtype, 16) / 8
+        bits = DTYPE_BITS.get(self.cache_dtype, 16)
         reach = (self.window or self.chunk, self.top_k, self.compression)
-        return Attending(self.num_heads, self.head_size, self.v_head_size, entry, latent + self.kv_lora_rank, *reach)
+        sizes = (self.head_size, self.v_head_size, values * bits / 8, latent + self.kv_lora_rank)
+        return Attending(self.num_heads, *sizes, *reach, cache_bits=bits)
 
     @property
     def word(self) -> str:
@@ -205,7 +200,7 @@ class TokenSelectionFields(Fields):
     @property
     def attending(self) -> Attending:
         size = self.head_size
-        return Attending(self.num_heads, size, 0, size, compression=self.compression, prepares=True, arithmetic="fp8")
+        return Attending(self.num_heads, size, 0, size, compression=self.compression, arithmetic="fp8")
 
     @property
     def summary(self) -> str:

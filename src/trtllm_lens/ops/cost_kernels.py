@@ -1,0 +1,219 @@
+"""The work of each family of kernels, from its sizes alone. A network's calls and the measured kernels both go by it."""
+
+from __future__ import annotations
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+from trtllm_lens.ops.cost import Work, Workload
+from trtllm_lens.ops.fields import Attending
+
+GEMM = "GEMM"
+EXPERTS = "experts"
+ELEMENTWISE = "elementwise"
+ALL_REDUCE = "all-reduce"
+ALL_TO_ALL = "all-to-all"
+GATHER_OR_SCATTER = "gather or scatter"
+
+ACTIVATION_BYTES = 2
+# The variance of the experts' popularity, whose mean is 1. A few experts take most of a large batch, so the load
+# varies more than the chance of being chosen at all. Both suit the routing under which the kernels were measured.
+CHOICE_SKEW = 1.2
+LOAD_SKEW = 2.0
+_TILE = 128  # The rows that a tensor core's tile holds.
+_DEPTH_UNIT = 1024
+_SPLIT_KEYS = 2048  # A longer cache is shared out among groups of threads.
+_FLOPS_PER_STATE_BYTE = 3  # A recurrence decays, updates and reads each 16-bit value of its state.
+
+
+class Operands(NamedTuple):
+    """A product's arithmetic, the bits of a weight, and whether FP8 weights have a scale for each block."""
+
+    arithmetic: str
+    weight_bits: int
+    has_blocks: bool = False
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.arithmetic not in ("float16", "float32")
+
+    @property
+    def format(self) -> str:
+        if not self.is_narrow:
+            return f"W{self.weight_bits}A16" if self.weight_bits < 16 else "16-bit"
+        if self.weight_bits == 4:
+            return "NVFP4" if self.arithmetic == "fp4" else "W4A8"
+        if self.arithmetic == "int8":
+            return "INT8"
+        return "block FP8" if self.has_blocks else "FP8"
+
+
+def elementwise_work(moved: float) -> Work:
+    return Work(ELEMENTWISE, streamed=moved)
+
+
+def gemm_work(
+    operands: Operands,
+    *,
+    rows: int,
+    columns: float,
+    depth: float,
+    weights: float,
+    data: float,
+    result: float,
+    quantizes: bool,
+) -> Work:
+    """`weights`, `data` and `result` are bytes."""
+    return Work(
+        GEMM,
+        operands.format,
+        arithmetic=operands.arithmetic,
+        flops=2 * rows * columns * depth,
+        idle_flops=2 * (-rows % _TILE) * columns * depth,
+        streamed=weights,
+        inputs=data,
+        outputs=result,
+        scratch=data if quantizes else 0,
+        quantizes=quantizes,
+        depth=depth / _DEPTH_UNIT,
+    )
+
+
+class ExpertShare(NamedTuple):
+    """The experts that a rank has `held` of the `total`. Its part of one has `values` weights, which take `bytes`."""
+
+    held: int
+    total: int
+    top_k: int
+    hidden_size: int
+    values: int
+    bytes: float
+
+
+def _busiest(ranks: int) -> float:
+    """By how many standard deviations the largest of so many draws exceeds their mean (Blom's estimate)."""
+    return NormalDist().inv_cdf((ranks - 0.375) / (ranks + 0.25))
+
+
+def touched_experts(held: int, total: int, top_k: int, tokens: int, skew: float = 0) -> float:
+    """Of the `held` experts, those that get a token if each chooses `top_k` of `total`.
+
+    A step waits for the rank that has most to read, so where experts are spread over ranks this is that rank's.
+    """
+    missed = 1 - min(top_k / total, 1)  # By one token.
+    if skew and missed:  # The experts' popularity follows a gamma distribution.
+        share = 1 - missed * (1 - skew * (tokens - 1) * math.log(missed)) ** (-1 / skew)
+    else:
+        share = 1 - missed**tokens
+    spread = math.sqrt(held * share * (1 - share))
+    return float(min(held * share + _busiest(max(total // held, 1)) * spread, held, tokens * top_k))
+
+
+def experts_work(operands: Operands, backend: str, share: ExpertShare, tokens: int) -> Work:
+    """That of the busiest rank. A row is one token at one of its experts."""
+    held, total, top_k, hidden = share[:4]
+    excess = _busiest(max(total // held, 1)) * math.sqrt(LOAD_SKEW / held)
+    touched = touched_experts(held, total, top_k, tokens, CHOICE_SKEW)
+    rows = max(tokens * min(top_k * held / total * (1 + excess), top_k, held), touched)
+    inner = share.values / hidden  # The widths of an expert's products, together.
+    return Work(
+        EXPERTS,
+        operands.format,
+        backend,
+        operands.arithmetic,
+        flops=2 * rows * share.values,
+        idle_flops=2 * max(touched * _TILE - rows / 2, touched * _TILE / 2) * share.values,
+        streamed=touched * share.bytes,
+        inputs=rows * hidden * ACTIVATION_BYTES,
+        outputs=rows * inner * ACTIVATION_BYTES,
+        scratch=(tokens + held) * hidden * ACTIVATION_BYTES,
+        depth=(hidden + inner / 3) / _DEPTH_UNIT,
+        pieces=held,
+    )
+
+
+def _pairs(length: float, limit: float) -> float:
+    """The pairs of a query and a key in a causal prompt, where a query sees at most `limit` keys."""
+    seen = min(length, limit)
+    return seen * (seen + 1) / 2 + (length - seen) * seen
+
+
+def attention_work(heads: Attending, workload: Workload) -> tuple[Work, ...]:
+    """One kernel reads the step's prompts, and another serves the requests that generate."""
+    # Each part of what a query sees: the most tokens that it spans, and how many of them share an entry.
+    if heads.compression:
+        spans = [(heads.window, 1), (heads.chosen * heads.compression or math.inf, heads.compression)]
+    else:
+        spans = [(min(heads.window or math.inf, heads.chosen or math.inf), 1)]
+
+    def keys(length: int) -> float:
+        return sum(min(length, span) / shared for span, shared in spans)
+
+    name = "latent attention" if heads.latent_width else "attention"
+    width, kernels = heads.key_size + heads.value_size, []
+    cache = "FP8" if heads.cache_bits < 16 else "16-bit"
+    if workload.prompts:
+        end, tokens = workload.read + workload.input_len, workload.prompts * workload.input_len
+        pairs = sum((_pairs(end, span) - _pairs(workload.read, span)) / shared for span, shared in spans)
+        pairs = workload.prompts * (pairs if heads.causal else workload.input_len**2)
+        prompts = Work(
+            f"prompt {name}",
+            cache,
+            arithmetic=heads.arithmetic,
+            flops=2 * heads.queries * pairs * width,
+            idle_flops=2 * heads.queries * tokens * _TILE * width,
+            scores=heads.queries * pairs,
+            streamed=heads.cache_bytes * workload.prompts * keys(workload.read),
+            inputs=tokens * heads.queries * width * ACTIVATION_BYTES,
+            outputs=tokens * heads.cache_bytes,
+            depth=keys(end) * width / 256 / _DEPTH_UNIT,
+            pieces=workload.prompts * heads.queries,
+        )
+        kernels.append(prompts)
+    if workload.generating:
+        # In generation, latent attention works on the cache as it is stored, and widens no key or value.
+        width, seen = heads.latent_width or width, keys(workload.cached)
+        queries, cached = heads.queries * (1 + workload.drafts), workload.generating * seen
+        tokens = workload.generating * (1 + workload.drafts)
+        # Each head of the cache has a tile of its own, which its few queries seldom fill.
+        kv_heads = max(8 * heads.cache_bytes / heads.cache_bits / width, 1)
+        generation = Work(
+            f"generation {name}",
+            cache,
+            arithmetic=heads.arithmetic,
+            flops=2 * queries * cached * width,
+            idle_flops=2 * kv_heads * _TILE * cached * 256,
+            scores=queries * cached,
+            streamed=heads.cache_bytes * cached,
+            inputs=tokens * heads.queries * width * ACTIVATION_BYTES,
+            outputs=tokens * heads.cache_bytes,
+            depth=min(seen, _SPLIT_KEYS) / _DEPTH_UNIT,
+            pieces=workload.generating * kv_heads,
+        )
+        kernels.append(generation)
+    return tuple(kernels)
+
+
+def recurrence_work(is_delta_rule: bool, state: float, per_token: float, workload: Workload) -> tuple[Work, ...]:
+    """Each request's `state` is read and written once. `per_token` are the bytes of a token's activations."""
+    phases = (
+        ("prompt recurrence", workload.prompts, workload.input_len),
+        ("generation recurrence", workload.generating, 1 + workload.drafts),
+    )
+    return tuple(
+        Work(
+            family,
+            "delta rule" if is_delta_rule else "scan",
+            flops=_FLOPS_PER_STATE_BYTE * requests * length * state,
+            streamed=2 * requests * state,
+            inputs=requests * length * per_token,
+            depth=length / _DEPTH_UNIT,
+        )
+        for family, requests, length in phases
+        if requests
+    )
+
+
+def collective_work(family: str, ranks: int, sent: float) -> Work:
+    return Work(family, wire=sent, hops=math.log2(ranks))
