@@ -25,11 +25,12 @@ _FOR_TRIALS = ("backend", "model_cls_file", "model_cls_name", *FRONTEND_FLAGS)
 def take_workload(flags: dict[str, Any], gpu: str | None) -> Usage | None:
     """Takes the workload out of `flags`. The time model is loaded only where they give one."""
     given = {name: flags.pop(name, None) for name in ("input_len", "output_len", "concurrency")}
-    if all(value is None for value in given.values()):
+    acceptance_length = flags.pop("acceptance_length", None)
+    if acceptance_length is None and all(value is None for value in given.values()):
         return None
     from trtllm_lens.analysis.timing.usage import read_usage
 
-    return read_usage(given, gpu)
+    return read_usage(given, gpu, acceptance_length)
 
 
 def workload_alone(flags: dict[str, Any], gpu: str | None) -> Usage | None:

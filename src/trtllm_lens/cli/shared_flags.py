@@ -32,12 +32,18 @@ def add_workload_flags(parser: argparse.ArgumentParser, with_gpu: bool = False) 
     group.add_argument("--input_len", type=int, metavar="N", help="tokens in a prompt")
     group.add_argument("--output_len", type=int, metavar="N", help="tokens in an answer")
     group.add_argument("--concurrency", type=int, metavar="N", help="users who each keep one request open")
+    add_acceptance_flag(group)
     if with_gpu:
         group.add_argument("--gpu", metavar="NAME", help="such as L40S, H200 or B200")
 
 
+def add_acceptance_flag(group: argparse._ActionsContainer) -> None:
+    summary = "tokens that a speculative step gives a user (default: as if 70%% of draft tokens are accepted in turn)"
+    group.add_argument("--acceptance_length", type=float, metavar="X", help=summary)
+
+
 def workload_flags(args: argparse.Namespace) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in ("input_len", "output_len", "concurrency")}
+    return {name: getattr(args, name) for name in ("input_len", "output_len", "concurrency", "acceptance_length")}
 
 
 def add_check_flags(parser: argparse.ArgumentParser) -> None:

@@ -66,14 +66,15 @@ class Workload(Struct, frozen=True):
 
 
 class Work(NamedTuple):
-    """What one kernel is asked to do. Its `family`, `format` and `backend` say which measured kernels are like it.
+    """What one kernel is asked to do. Its `family`, `format` and `variant` say which measured kernels are like it.
 
-    `arithmetic` is the type in which the FLOPs are done. Data is counted in bytes.
+    The variant is the experts' back end, or how attention is limited. `arithmetic` is the type in which the FLOPs are done.
+    Data is counted in bytes.
     """
 
     family: str
     format: str = ""
-    backend: str = ""
+    variant: str = ""
     arithmetic: str = "float16"
     flops: float = 0
     idle_flops: float = 0  # Those spent on the empty part of a tile.
@@ -152,6 +153,7 @@ class Surroundings(Struct, frozen=True):
     state_bytes: int = 0
     width: int = 0  # The model's hidden size.
     expert_backend: str = ""
+    balances_experts: bool = False
     share: float = 1
 
 

@@ -89,6 +89,7 @@ class ExpertShare(NamedTuple):
     hidden_size: int
     values: int
     bytes: float
+    is_balanced: bool = False  # A load balancer evens out the ranks' rows.
 
 
 def _busiest(ranks: int) -> float:
@@ -113,7 +114,7 @@ def touched_experts(held: int, total: int, top_k: int, tokens: int, skew: float 
 def experts_work(operands: Operands, backend: str, share: ExpertShare, tokens: int) -> Work:
     """That of the busiest rank. A row is one token at one of its experts."""
     held, total, top_k, hidden = share[:4]
-    excess = _busiest(max(total // held, 1)) * math.sqrt(LOAD_SKEW / held)
+    excess = 0 if share.is_balanced else _busiest(max(total // held, 1)) * math.sqrt(LOAD_SKEW / held)
     touched = touched_experts(held, total, top_k, tokens, CHOICE_SKEW)
     rows = max(tokens * min(top_k * held / total * (1 + excess), top_k, held), touched)
     inner = share.values / hidden  # The widths of an expert's products, together.
@@ -127,7 +128,7 @@ def experts_work(operands: Operands, backend: str, share: ExpertShare, tokens: i
         streamed=touched * share.bytes,
         inputs=rows * hidden * ACTIVATION_BYTES,
         outputs=rows * inner * ACTIVATION_BYTES,
-        scratch=(tokens + held) * hidden * ACTIVATION_BYTES,
+        scratch=(min(tokens, rows) + held) * hidden * ACTIVATION_BYTES,
         depth=(hidden + inner / 3) / _DEPTH_UNIT,
         pieces=held,
     )
@@ -150,6 +151,11 @@ def attention_work(heads: Attending, workload: Workload) -> tuple[Work, ...]:
     def keys(length: int) -> float:
         return sum(min(length, span) / shared for span, shared in spans)
 
+    def variant(length: int) -> str:
+        if heads.chosen or heads.compression:
+            return "sparse"
+        return "windowed" if 0 < heads.window < length else ""
+
     name = "latent attention" if heads.latent_width else "attention"
     width, kernels = heads.key_size + heads.value_size, []
     cache = "FP8" if heads.cache_bits < 16 else "16-bit"
@@ -160,6 +166,7 @@ def attention_work(heads: Attending, workload: Workload) -> tuple[Work, ...]:
         prompts = Work(
             f"prompt {name}",
             cache,
+            variant(end),
             arithmetic=heads.arithmetic,
             flops=2 * heads.queries * pairs * width,
             idle_flops=2 * heads.queries * tokens * _TILE * width,
@@ -176,14 +183,13 @@ def attention_work(heads: Attending, workload: Workload) -> tuple[Work, ...]:
         width, seen = heads.latent_width or width, keys(workload.cached)
         queries, cached = heads.queries * (1 + workload.drafts), workload.generating * seen
         tokens = workload.generating * (1 + workload.drafts)
-        # Each head of the cache has a tile of its own, which its few queries seldom fill.
         kv_heads = max(8 * heads.cache_bytes / heads.cache_bits / width, 1)
         generation = Work(
             f"generation {name}",
             cache,
+            variant(workload.cached),
             arithmetic=heads.arithmetic,
             flops=2 * queries * cached * width,
-            idle_flops=2 * kv_heads * _TILE * cached * 256,
             scores=queries * cached,
             streamed=heads.cache_bytes * cached,
             inputs=tokens * heads.queries * width * ACTIVATION_BYTES,

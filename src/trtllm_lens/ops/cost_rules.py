@@ -25,6 +25,8 @@ from trtllm_lens.ops.cost_kernels import (
 from trtllm_lens.ops.description import OperandRole, OpKind
 from trtllm_lens.ops.fields import Attending, FieldError
 
+_NVFP4_BITS = 4.5  # With a value's share of its scale.
+
 
 def cost_of(call: Invocation, workload: Workload) -> Cost:
     """Raises `NoCost` where the operator, a field or a size is not known."""
@@ -124,7 +126,8 @@ def _experts(call: Invocation, workload: Workload) -> Cost:
     held = weights[0].shape(workload)[0]
     values = sum(math.prod(weight.shape(workload)[1:]) * weight.packing for weight in weights)
     stored = _bytes(workload, *(argument for argument in call.inputs if argument.is_weight))
-    share = ExpertShare(held, total, top_k, call.around.width or weights[-1].shape(workload)[1], values, stored / held)
+    hidden = call.around.width or weights[-1].shape(workload)[1]
+    share = ExpertShare(held, total, top_k, hidden, values, stored / held, call.around.balances_experts)
     tokens = workload.tokens * call.around.sources
     work = experts_work(_operands(call, call.inputs[0], weights[0]), call.around.expert_backend, share, tokens)
     if len(weights) == 1:  # A recording may hold a call for each of the two products.
@@ -176,8 +179,18 @@ def _exchange(call: Invocation, workload: Workload) -> Cost:
     kind, ranks = operator_named(call.op).kind, _ranks(call)
     sent = call.taking(OperandRole.DATA) or call.inputs[:1]
     payload = _bytes(workload, *(sent[:1] if kind is OpKind.ALL_REDUCE else sent))  # A residual stays where it is.
+    if kind is OpKind.ALL_TO_ALL and (top_k := call.fields.given("top_k")):
+        payload = min(top_k, len(ranks)) * _routed_bytes(call, workload)
     family = {OpKind.ALL_REDUCE: ALL_REDUCE, OpKind.ALL_TO_ALL: ALL_TO_ALL}.get(kind, GATHER_OR_SCATTER)
     return Cost((collective_work(family, len(ranks), _SHARES[kind](len(ranks)) * payload),), ranks)
+
+
+def _routed_bytes(call: Invocation, workload: Workload) -> float:
+    """A rank's own tokens on the way to their experts, or back. NVFP4 experts are sent quantized ones."""
+    sent, received = call.inputs[0].bytes(workload), call.outputs[0].bytes(workload)
+    if sent < received and "NVFP4" in call.around.quant_algo:
+        return sent * _NVFP4_BITS / DTYPE_BITS[call.inputs[0].dtype]
+    return min(sent, received)
 
 
 def _other(call: Invocation, workload: Workload) -> Cost:

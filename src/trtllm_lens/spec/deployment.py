@@ -69,6 +69,8 @@ class Stepping(Struct, frozen=True):
     overlaps: bool = True
     chunks_prompts: bool = False
     expert_backend: str = ""
+    balances_experts: bool = False
+    draft_runs: int = 1  # How often a step runs the layers of the draft model.
 
     def graph_for(self, batch: int) -> int:
         """The batch of the CUDA graph that runs this one, or 0."""

@@ -23,7 +23,7 @@ FILE = "curves.json"
 NVLINK, PCIE = "NVLink", "PCIe"  # A collective's formats.
 _FLOPS_PER_SCORE = 256  # The tensor cores do about so many in the time of one exponential.
 _DATA_CENTRE = (70, 80, 90, 100, 103)  # The generations with HBM.
-_USUAL_BACKEND = "CUTLASS"
+_USUAL_VARIANTS = ("", "CUTLASS")
 
 
 class Factors(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -58,13 +58,13 @@ class Curve(Struct, frozen=True, forbid_unknown_fields=True):
 
     family: str
     format: str
-    backend: str
+    variant: str
     sm: int
     factors: Factors
 
     def fits(self, work: Work, gpu: Gpu) -> bool:
         """Whether it was fitted to such kernels on the GPU's generation, and does not merely stand in for them."""
-        same_kernel = self.format == work.format and self.backend == (work.backend or self.backend)
+        same_kernel = self.format == work.format and self.variant == (work.variant or self.variant)
         return same_kernel and _generation(self.sm) == _generation(gpu.sm)
 
 
@@ -74,7 +74,7 @@ class Curves:
         self._nearest: dict[tuple[str, str, str, int], Curve] = {}
 
     def nearest(self, work: Work, gpu: Gpu) -> Curve:
-        key = work.family, work.format, work.backend, gpu.sm
+        key = work.family, work.format, work.variant, gpu.sm
         if key not in self._nearest:
             family = [curve for curve in self.all if curve.family == work.family]
             self._nearest[key] = min(family, key=lambda curve: _distance(curve, work, gpu.sm))
@@ -99,8 +99,8 @@ def _distance(curve: Curve, work: Work, sm: int) -> float:
     if curve.format != work.format:
         widens = curve.format.endswith("A16"), work.format.endswith("A16")
         distance += 4 if widens[0] != widens[1] else 2 if ("4" in curve.format) == ("4" in work.format) else 2.1
-    if curve.backend != work.backend:
-        distance += 3 if curve.backend == _USUAL_BACKEND else 3.5
+    if curve.variant != work.variant:
+        distance += 3 if curve.variant in _USUAL_VARIANTS else 3.5
     return distance
 
 

@@ -3,7 +3,7 @@
 A recording of TensorRT-LLM holds its kernels. Any other network is a definition, which is fused before it runs: work on
 constants is done once, quantized operands are read as they are stored, and a run of small layers is one kernel.
 The PyTorch back end also merges the GEMMs that read one tensor, puts a norm into the all-reduce before it and RoPE into
-the attention after it, and lets a norm quantize its result to FP8.
+the attention after it, and lets a norm quantize its result.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from msgspec.structs import replace
 from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.dtypes import byte_size
 from trtllm_lens.graph.facts import Facts
-from trtllm_lens.graph.modules import block_number, leaf
+from trtllm_lens.graph.modules import DRAFT_MODULE, block_number, is_within, leaf
 from trtllm_lens.graph.network import DYNAMIC, Layer, Network
 from trtllm_lens.graph.roles import Role
 from trtllm_lens.ops import Dialect, OperandRole, OpKind, fields_of, operator_of, role_of
@@ -26,6 +26,7 @@ from trtllm_lens.ops.cost import Argument, Invocation, Surroundings
 from trtllm_lens.ops.sizes import Dim, Dims
 from trtllm_lens.ops.torch.definitions import INVERSE_ROOTS
 from trtllm_lens.releases import release_of
+from trtllm_lens.spec.deployment import Deployment
 
 _SMALL = frozenset(
     (
@@ -35,30 +36,38 @@ _SMALL = frozenset(
     )
 )
 _SECOND_STREAM = ".shared_expert"  # The PyTorch back end starts these kernels while the routed experts run.
+_FROM_A_NORM = {"fp8": "fp8", "nvfp4": "fp4"}  # By a GEMM's precision, the type that a norm can quantize to.
 _ROPE = "rope"  # The module that a definition gives to the rotation of queries and keys.
 
 
 class Launch(Struct, frozen=True):
-    """Calls that are alike, and the layer that stands for each. One that is `joined` has no launch to wait for."""
+    """Calls that are alike, and the layer that stands for each. One that is `joined` has no launch to wait for.
+
+    A step makes each call so many `runs` times, which is more than once only in a definition's draft model.
+    """
 
     call: Invocation
     kind: OpKind
     joined: bool
+    runs: int
     layers: list[int]
 
 
 def find_launches(network: Network) -> list[Launch]:
     found: dict[object, Launch] = {}
-    for index, call, joined in _Fuser(Facts.of(network)).calls():
-        key = (call.op, repr(call.fields), call.inputs, call.outputs, call.around, joined)
+    deployment = backend_of(network).deployment_of(network)
+    draft_runs = deployment.stepping.draft_runs if network.conventions.is_definition else 1
+    for index, call, joined in _Fuser(Facts.of(network), _surroundings(network.rank, deployment)).calls():
+        runs = draft_runs if is_within(network.layers[index].module, DRAFT_MODULE) else 1
+        key = (call.op, repr(call.fields), call.inputs, call.outputs, call.around, joined, runs)
         if key not in found:
-            found[key] = Launch(call, operator_of(network.layers[index]).kind, joined, [])
+            found[key] = Launch(call, operator_of(network.layers[index]).kind, joined, runs, [])
         found[key].layers.append(index)
     return list(found.values())
 
 
 class _Fuser:
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: Facts, around: Surroundings) -> None:
         self.facts, self.network = facts, facts.network
         self.release = release_of(self.network.release)
         self.is_definition = not self.network.conventions.shows_kernels
@@ -76,7 +85,7 @@ class _Fuser:
         self.stored: dict[int, int] = {}  # For the result of a conversion that its reader does, what it converts.
         self.dims = _dims(facts)
         self.pools = _pools(facts)
-        self.around = _surroundings(self.network)
+        self.around = around
         self.states: Counter[int | None] = Counter()
         for cache in self.network.caches:
             self.states[cache.block] += byte_size(cache.dtype, cache.shape) * (cache.per == "request")
@@ -196,8 +205,9 @@ class _Fuser:
         call = self._call(layers[index])
         widths = {other: max(tensors[layers[other].outputs[0]].shape[-1], 1) for other in self.merged[index]}
         call = call._replace(around=replace(call.around, share=widths[index] / sum(widths.values())))
-        if call.fields.precision == "fp8" and self._source(self._read(layers[index])[0]) in self.normed:
-            return call._replace(inputs=(replace(call.inputs[0], dtype="fp8"), *call.inputs[1:]))
+        dtype = _FROM_A_NORM.get(call.fields.precision) if call.fields.activation_bits != 16 else None
+        if dtype and self._source(self._read(layers[index])[0]) in self.normed:
+            return call._replace(inputs=(replace(call.inputs[0], dtype=dtype), *call.inputs[1:]))
         return call
 
     def _argument(self, tensor: int, role: OperandRole, name: str = "") -> Argument:
@@ -237,10 +247,17 @@ def _pools(facts: Facts) -> set[int]:
     return {tensor for tensor in pools if DYNAMIC not in network.tensors[tensor].shape}
 
 
-def _surroundings(network: Network) -> Surroundings:
-    deployment = backend_of(network).deployment_of(network)
-    model, parallelism = deployment.model, deployment.parallelism
-    first = network.rank // parallelism.tp_size * parallelism.tp_size
-    around = Surroundings(network.rank, tuple(range(first, first + parallelism.tp_size)), parallelism.batches)
-    around = replace(around, experts=model.experts, top_k=model.top_k, width=model.hidden_size)
-    return replace(around, quant_algo=deployment.quantization.algo, expert_backend=deployment.stepping.expert_backend)
+def _surroundings(rank: int, deployment: Deployment) -> Surroundings:
+    model, parallelism, stepping = deployment.model, deployment.parallelism, deployment.stepping
+    first = rank // parallelism.tp_size * parallelism.tp_size
+    return Surroundings(
+        rank=rank,
+        group=tuple(range(first, first + parallelism.tp_size)),
+        sources=parallelism.batches,
+        experts=model.experts,
+        top_k=model.top_k,
+        quant_algo=deployment.quantization.algo,
+        width=model.hidden_size,
+        expert_backend=stepping.expert_backend,
+        balances_experts=stepping.balances_experts,
+    )

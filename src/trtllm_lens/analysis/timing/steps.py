@@ -151,36 +151,44 @@ class StepTimer:
         return replace(workload, generating=batch, cached=workload.cached * workload.generating // batch)
 
     def _time_kernels(self, gpu: Gpu, workload: Workload) -> _Kernels:
-        curves, launches, columns = self._curves or fitted_curves(), list[Launch](), []
+        launches, columns, calls = list[Launch](), [], 0.0
         untimed, unmeasured = dict[str, None](), dict[str, None]()
+        # A draft model's later runs each add one token to every request.
+        drafting = Workload.generation(workload.requests, workload.cached or workload.input_len)
         for launch in self._launches[self.network_of(workload)]:
-            if (cost := _cost(launch, workload)) is None:
+            if (column := self._time_call(launch, gpu, workload, unmeasured)) is None:
                 untimed[launch.call.op] = None
                 continue
-            parts = np.zeros(len(BOUNDS))
-            for work in cost.kernels:
-                work = work._replace(starts=0) if launch.joined else work
-                us, is_measured = self._time_kernel(work, cost.ranks, gpu, curves)
-                parts += us / 1e3
-                if not is_measured:
-                    unmeasured[_name(work)] = None
+            if launch.runs > 1 and (later := self._time_call(launch, gpu, drafting, unmeasured)) is not None:
+                column += (launch.runs - 1) * later
             launches.append(launch)
-            columns.append(
-                launch.call.around.share * np.array([*parts, cost.flops, cost.memory_bytes, cost.wire_bytes])
-            )
+            columns.append(column)
+            if not launch.joined:
+                calls += len(launch.layers) * launch.runs * launch.call.around.share
         table = np.array(columns).reshape(-1, len(BOUNDS) + 3).T
         totals = (table @ np.array([len(launch.layers) for launch in launches])).tolist()
-        calls = round(sum(len(launch.layers) * launch.call.around.share for launch in launches if not launch.joined))
-        return _Kernels(launches, table, totals, calls, tuple(untimed), tuple(unmeasured))
+        return _Kernels(launches, table, totals, round(calls), tuple(untimed), tuple(unmeasured))
 
-    def _time_kernel(self, work: Work, ranks: tuple[int, ...], gpu: Gpu, curves: Curves) -> tuple[Table, bool]:
+    def _time_call(self, launch: Launch, gpu: Gpu, workload: Workload, unmeasured: dict[str, None]) -> Table | None:
+        """A column of `_Kernels`. It adds its kernels to `unmeasured` where others stand in for them."""
+        if (cost := _cost(launch, workload)) is None:
+            return None
+        us = np.zeros(len(BOUNDS))
+        for work in cost.kernels:
+            parts, is_measured = self._time_kernel(work._replace(starts=0) if launch.joined else work, cost.ranks, gpu)
+            us += parts
+            if not is_measured:
+                unmeasured[_name(work)] = None
+        return launch.call.around.share * np.array([*us / 1e3, cost.flops, cost.memory_bytes, cost.wire_bytes])
+
+    def _time_kernel(self, work: Work, ranks: tuple[int, ...], gpu: Gpu) -> tuple[Table, bool]:
         """Its microseconds by bound, and whether such kernels were measured."""
         link, nodes = 1.0, 1
         if work.wire:
             link, is_nvlink = link_between(gpu, ranks, self.layout.gpus_per_node)
             nodes = 1 if is_nvlink else len({rank // self.layout.gpus_per_node for rank in ranks})
             work = work._replace(format=NVLINK if is_nvlink or (nodes > 1 and speed_of(gpu).nvlink) else PCIE)
-        curve = curves.nearest(work, gpu)
+        curve = (self._curves or fitted_curves()).nearest(work, gpu)
         factors = curve.factors if nodes == 1 else _across_nodes(curve.factors)
         terms, values = np.array([ideal_terms(work, gpu, link)]).T, np.array([msgspec.structs.astuple(factors)]).T
         return microseconds(terms, values)[:, 0], nodes == 1 and curve.fits(work, gpu)
@@ -192,7 +200,7 @@ def _across_nodes(factors: Factors) -> Factors:
 
 def _name(work: Work) -> str:
     family = work.family.removeprefix("prompt ").removeprefix("generation ")
-    return " ".join(filter(None, (work.format, work.backend, family)))
+    return " ".join(filter(None, (work.format, work.variant, family)))
 
 
 def _cost(launch: Launch, workload: Workload) -> Cost | None:

@@ -141,7 +141,7 @@ class Serving(Deployment):
 
     @property
     def stepping(self) -> Stepping:
-        return read_stepping(self.stated, self.limits.max_batch_size, self.expert_backend)
+        return read_stepping(self)
 
     @property
     def kv_cache_algo(self) -> str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
 from trtllm_lens.spec.deployment import Stepping
 from trtllm_lens.spec.validation import Count, Size, convert
+
+if TYPE_CHECKING:
+    from trtllm_lens.backends.pytorch.deployment import Serving
 
 _USUAL_GRAPH_BATCH = 128
 
@@ -19,15 +21,18 @@ class _GraphOptions(Struct, frozen=True):
     enable_padding: bool = False
 
 
-def read_stepping(stated: Mapping[str, Any], max_batch_size: int, expert_backend: str) -> Stepping:
+def read_stepping(deployment: Serving) -> Stepping:
     """`cuda_graph_config: null` turns the graphs off, and leaving it out gives the usual ones."""
+    stated, max_batch_size, speculation = deployment.stated, deployment.limits.max_batch_size, deployment.speculation
     graphs = convert(stated.get("cuda_graph_config", {}), _GraphOptions | None, name="cuda_graph_config")
     return Stepping(
         graph_batches=tuple(sorted({min(size, max_batch_size) for size in _batch_sizes(graphs)})) if graphs else (),
         pads_batches=bool(graphs and graphs.enable_padding),
         overlaps=not stated.get("disable_overlap_scheduler"),
-        chunks_prompts=bool(stated.get("enable_chunked_prefill")),
-        expert_backend=expert_backend,
+        chunks_prompts=deployment.options.enable_chunked_prefill,
+        expert_backend=deployment.expert_backend,
+        balances_experts=deployment.options.moe_config.load_balancer is not None,
+        draft_runs=max(speculation.runs // max(speculation.built_blocks, 1), 1),
     )
 
 
