@@ -29,8 +29,15 @@ from trtllm_lens.spec.gpus import GPUS, Gpu
 
 _Row = dict[str, Any]
 _SYSTEMS = {
-    **{"a100_sxm": "A100-80GB", "l40s": "L40S", "h100_sxm": "H100", "h200_sxm": "H200", "b200_sxm": "B200"},
-    **{"gb200": "GB200", "b300_sxm": "B300", "gb300": "GB300", "rtx_pro_6000_server": "RTX-PRO-6000"},
+    "a100_sxm": "A100-80GB",
+    "l40s": "L40S",
+    "h100_sxm": "H100",
+    "h200_sxm": "H200",
+    "b200_sxm": "B200",
+    "gb200": "GB200",
+    "b300_sxm": "B300",
+    "gb300": "GB300",
+    "rtx_pro_6000_server": "RTX-PRO-6000",
 }
 _VERSIONS = ("1.3.0rc20", "2.29.2", "2.27.3", "1.3.0rc10", "1.0.0")  # Of each table, the first that a GPU has.
 _ROWS = 1200  # Drawn for each kind of kernel on each GPU.
@@ -48,9 +55,24 @@ _TYPES = {
     "sq": (Operands("int8", 8), 1),
 }
 _START = Factors(
-    **{"flops": 1.3, "idle_flops": 0.3, "scores": 0.3, "streamed": 1.15, "inputs": 0.5, "outputs": 0.5, "scratch": 1},
-    **{"wire": 1.3, "least": 2, "least_depth": 0.5, "starts": 3, "quantizes": 2, "depth": 0.1, "pieces": 0.01},
-    **{"hops": 0.5, "ramp": 1, "ramp_megabytes": 20, "overlap": 3},
+    flops=1.3,
+    idle_flops=0.3,
+    scores=0.3,
+    streamed=1.15,
+    inputs=0.5,
+    outputs=0.5,
+    scratch=1,
+    wire=1.3,
+    least=2,
+    least_depth=0.5,
+    starts=3,
+    quantizes=2,
+    depth=0.1,
+    pieces=0.01,
+    hops=0.5,
+    ramp=1,
+    ramp_megabytes=20,
+    overlap=3,
 )
 _NAMES = Factors.__struct_fields__
 _LIMITS = {"ramp_megabytes": (0.2, 500), "overlap": (1, 8), "streamed": (1, 20), "wire": (0.5, 50), "flops": (0.4, 200)}

@@ -35,7 +35,7 @@ _Row = dict[str, str]
 _BLOCKS = 4  # Enough for a layer's time. DeepSeek's first block with experts is its fourth.
 _GRAPHS = {"enable_padding": True, "batch_sizes": [1, 2, 4, 8, 16, 32, 64, 128, 256, 384, 512, 1024, 2048, 4096, 8192]}
 _ALL_GRAPHS = {"batch_sizes": list(range(1, 1025))}
-# For each heading of perf-overview.md, the model that stands in on Hopper and on Blackwell, with the algorithm it lacks.
+# For each heading of perf-overview.md, the model that stands in on Hopper and on Blackwell, and its algorithm.
 _FULL_LOAD_MODELS = {
     "Deepseek R1": (("deepseek-ai--DeepSeek-R1", ""), ("nvidia--DeepSeek-V3.1-NVFP4", "")),
     "GPT-OSS 120B": (("openai--gpt-oss-120b", ""),) * 2,

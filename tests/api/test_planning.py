@@ -120,7 +120,9 @@ def test_a_dry_run_gives_each_modules_share_and_colours_both_steps(tmp_path):
     for name, step in (("rank0.svg", context), ("rank0.generation.svg", generation)):
         text = " ".join("".join(ET.parse(tmp_path / name).getroot().itertext()).split())
         assert step.title in text and f"{step.modules[0].share:.1%}: {step.modules[0].bound}" in text
-        between = next(entry.share for entry in step.modules if entry.module == "(between steps)")
+        between = sum(
+            entry.share for entry in step.modules if entry.module in ("(sampling and gaps)", "(waiting for the host)")
+        )
         assert sum(map(float, re.findall(r"([\d.]+)%: ", text))) == pytest.approx(100 * (1 - between), abs=1)
     assert trtllm_lens(["view", str(tmp_path / "rank0.json"), *WORDS, "-o", str(tmp_path / "again.svg")]) == 0
     assert (tmp_path / "again.svg").read_text() == (tmp_path / "rank0.svg").read_text()

@@ -4,7 +4,8 @@ import pytest
 
 from trtllm_lens.ops import OperandRole, operator_named
 from trtllm_lens.ops.cost import Argument, Invocation, NoCost, Surroundings, Workload
-from trtllm_lens.ops.cost_rules import cost_of, touched_experts
+from trtllm_lens.ops.cost_kernels import touched_experts
+from trtllm_lens.ops.cost_rules import cost_of
 from trtllm_lens.ops.sizes import Dim
 
 TOKENS = Dim(("num_tokens",))
@@ -27,7 +28,7 @@ def cost(op, workload, inputs=(), outputs=(), around=None, **fields):
 def test_a_gemm_counts_each_packed_weight_and_reads_it_as_it_is_stored():
     inputs = [data(TOKENS, 128, dtype="uint8"), weight(512, 128, dtype="uint8", packed="fp4")]
     found = cost("trtllm.nvfp4_gemm", Workload.generation(10, 99), inputs, [data(TOKENS, 512)])
-    assert (found.flops, found.arithmetic) == (2 * 10 * 512 * 256, "fp4")
+    assert (found.flops, found.kernels[0].arithmetic) == (2 * 10 * 512 * 256, "fp4")
     assert found.memory_bytes == 10 * 128 + 512 * 128 + 10 * 512 * 2
 
 

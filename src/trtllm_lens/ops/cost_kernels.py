@@ -1,4 +1,4 @@
-"""The work of each family of kernels, from its sizes alone. A network's calls and the measured kernels both go by it."""
+"""The work of each family of kernels, from its sizes alone. Calls and measured kernels both go by it."""
 
 from __future__ import annotations
 

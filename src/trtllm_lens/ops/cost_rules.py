@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from trtllm_lens.dtypes import DTYPE_BITS
 from trtllm_lens.ops import operator_named
-from trtllm_lens.ops.cost import Argument, Cost, Invocation, NoCost, Work, Workload
+from trtllm_lens.ops.cost import Argument, Cost, Invocation, NoCost, Workload
 from trtllm_lens.ops.cost_kernels import (
     ACTIVATION_BYTES,
-    ALL_TO_ALL,
     ALL_REDUCE,
+    ALL_TO_ALL,
     GATHER_OR_SCATTER,
     ExpertShare,
     Operands,

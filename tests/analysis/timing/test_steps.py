@@ -46,7 +46,7 @@ def test_every_gpu_in_the_catalogue_has_a_speed_and_any_other_is_refused_by_name
 
 
 def test_the_caveat_gives_the_measured_error_and_says_where_there_is_none():
-    assert f"{accuracy().tpot:.0%}" in caveat(H100)
+    assert f"{accuracy().tpot.median:.0%}" in caveat(H100)
     assert "not known" not in caveat(H100)
     assert "the error on L4 is not known" in caveat(GPUS["L4"])
 

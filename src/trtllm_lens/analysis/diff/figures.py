@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trtllm_lens.analysis.diff.side import Side
 from trtllm_lens.analysis.fit import measure_fit
@@ -89,15 +90,11 @@ def _memory(side: Side, gpu: Gpu) -> Iterator[_Reading]:
 
 def _speed(letter: str, side: Side, gpu: Gpu, usage: Usage, remarks: list[str]) -> Iterator[_Reading]:
     from trtllm_lens.analysis.timing.calibration import caveat
-    from trtllm_lens.analysis.timing.serving import estimate_serving
-    from trtllm_lens.analysis.timing.steps import StepTimer
 
     if not (side.networks and side.deployment):
         return
-    timers = [StepTimer(network) for network in side.stages]
-    most = side.deployment.limits.max_batch_size * side.deployment.parallelism.batches
-    time = estimate_serving(timers, gpu, usage.input_len, usage.output_len, usage.concurrency, fit=most)
-    remarks.append(caveat(gpu, time.untimed))
+    time = replace(usage, gpu=gpu).serving(side.stages)
+    remarks += [*(f"{letter}: {note}" for note in time.notes), caveat(gpu, time.untimed, time.unmeasured)]
     yield _Reading(THROUGHPUT, "tokens a second", "count", time.tokens_per_second)
     yield _Reading(TTFT, "time to the first token", "ms", time.ttft_ms)
     yield _Reading(TPOT, "time a token", "ms", time.tpot_ms)

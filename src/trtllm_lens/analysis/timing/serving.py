@@ -71,22 +71,20 @@ class Server:
         """A pipeline has a batch in each stage, and attention DP one on each rank."""
         per_step = self.limits.max_num_tokens // (1 + self.limits.max_draft_len)
         batch = min(self.limits.max_batch_size or math.inf, per_step or math.inf)
-        return batch * self.layout.pp_size * self.layout.batches
+        return batch * len(self.stages) * self.layout.batches
 
     def running(self, users: int) -> int:
         return int(max(min(users, self.capacity), 1))
 
     def batch(self, running: int) -> int:
         """The requests in a step of one rank."""
-        return math.ceil(running / min(self.layout.pp_size, running) / self.layout.batches)
+        return math.ceil(running / min(len(self.stages), running) / self.layout.batches)
 
     def tokens_per_step(self, acceptance_length: float | None) -> float:
         """The tokens that a request gains in a generation step."""
         drafts = self.limits.max_draft_len
-        if acceptance_length is None:
+        if acceptance_length is None or not drafts:
             return round(sum(_ACCEPTED**count for count in range(drafts + 1)), 2)
-        if not drafts:
-            raise InputError("--acceptance_length is for speculative decoding, which is off. Remove it.")
         if acceptance_length > drafts + 1:
             raise InputError(
                 f"--acceptance_length is {acceptance_length:g}, and a step with {counted(drafts, 'draft token')} "
@@ -105,7 +103,7 @@ class Server:
         return Workload(prompts=1, input_len=size, read=(input_len - size) // 2), steps
 
     def step(self, workload: Workload, batches: int = 1) -> StepTime:
-        """A batch's way through a pipeline. It passes every stage, and the slowest must also serve the other batches."""
+        """A batch's way through a pipeline, whose slowest stage must also serve the other batches."""
         steps = [stage.step(self.gpu, workload, self.constants) for stage in self.stages]
         if len(steps) == 1:
             return steps[0]
@@ -146,11 +144,13 @@ class Server:
         if drafts := self.limits.max_draft_len:
             source = "" if acceptance_length else " That is assumed: give your own with --acceptance_length."
             notes.append(f"A step with {counted(drafts, 'draft token')} gives each user {accepted:g} tokens.{source}")
+        elif acceptance_length:
+            notes.append("--acceptance_length has no effect without speculative decoding.")
         return tuple(notes)
 
     def serve(self, input_len: int, output_len: int, users: int, acceptance_length: float | None = None) -> ServingTime:
         constants, running = self.constants, self.running(users)
-        batches, batch = min(self.layout.pp_size, running), self.batch(running)
+        batches, batch = min(len(self.stages), running), self.batch(running)
         steps = max(output_len / self.tokens_per_step(acceptance_length), 1)  # Of one request.
         others = self.generating(batch, input_len + output_len // 2)
         prompt, chunks = self.chunk(input_len, others.tokens)
@@ -161,7 +161,7 @@ class Server:
 
         # Users who were served together come back together, so prompts arrive in waves, as far as a step has room.
         room = (self.limits.max_num_tokens - others.tokens) // input_len if self.limits.max_num_tokens else batch
-        wave = batch if running < users else batch**constants.wave_growth / constants.waves
+        wave = batch**constants.wave_growth / constants.waves
         together = max(min(max(wave, batch / steps), room, batch), 1)
         generation, context = self.step(others, batches), reading_step(int(together))
         reading = context.ms + (reading_step(min(int(together) + 1, batch)).ms - context.ms) * (together % 1)

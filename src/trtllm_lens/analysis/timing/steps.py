@@ -103,7 +103,7 @@ class StepTimer:
         return bool(workload.prompts) or not self.stepping.graph_for(workload.generating)
 
     def step(self, gpu: Gpu, workload: Workload, constants: Constants | None = None) -> StepTime:
-        """The host launches kernels while the GPU runs others. With the overlap scheduler it prepares steps then too."""
+        """The host launches kernels while the GPU runs others. The overlap scheduler also prepares steps then."""
         constants = constants or calibration().constants
         kernels = self._kernels(gpu, workload)
         *by_bound, flops, moved, sent = kernels.totals
