@@ -22,7 +22,15 @@ _SHARED_FLAGS = frozenset(
     (
         *("tp_size", "pp_size", "cp_size", "ep_size", "moe_ep_size", "moe_tp_size", "gpus_per_node"),
         *("max_batch_size", "max_num_tokens", "max_seq_len", "max_beam_width", KV_FRACTION),
-        *("quant_algo", "kv_cache_quant_algo", "group_size", "backend", *MODEL_NAMES, *FRONTEND_FLAGS),
+        *(
+            "quant_algo",
+            "kv_cache_quant_algo",
+            "kv_cache_dtype",
+            "group_size",
+            "backend",
+            *MODEL_NAMES,
+            *FRONTEND_FLAGS,
+        ),
     )
 )
 _BACKEND_OF_FRONTEND = {"embedded": TENSORRT, DEFINITION: PYTORCH}

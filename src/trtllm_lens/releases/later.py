@@ -52,6 +52,7 @@ V1_0 = V0_21.changed(
     kernels=kernels.KERNELS_1_0,
     families={**V0_21.families, "Qwen3ForCausalLM": "qwen", "Qwen3MoeForCausalLM": "qwen"},
     converter_reads=(*V0_21.converter_reads, "qwen.head_dim", "qwen.mlp_only_layers"),
+    has_streaming_llm=False,  # Pull request 6379, of 5 August 2025, two days before 1.0.0rc6.
 )
 _MIXED_FP4 = ("W4A8_NVFP4_FP8", "W4A8_MXFP4_FP8", "W4A8_MXFP4_MXFP8", "W4A16_MXFP4")
 V1_1 = V1_0.changed(
@@ -61,7 +62,6 @@ V1_1 = V1_0.changed(
     tensorrt="10.13.3",
     quant_algos=(*V1_0.quant_algos, *_MIXED_FP4),
     unquantized_algos=(*V1_0.unquantized_algos, *_MIXED_FP4),
-    has_streaming_llm=False,
     dynamic_rope_needs_alpha=True,  # It came with Hunyuan.
 )
 V1_2 = V1_1.changed(

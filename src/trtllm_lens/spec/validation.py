@@ -55,6 +55,14 @@ def convert_word(value: Any, choices: Collection[Any], origin: str = "", name: s
     return spellings[word]
 
 
+def choices_of(kind: Any) -> list[Any]:
+    """The values that a type lists, if it is a `Literal` or a union with one."""
+    if typing.get_origin(kind) is Literal:
+        return list(typing.get_args(kind))
+    is_union = typing.get_origin(kind) in (typing.Union, types.UnionType)
+    return [choice for option in typing.get_args(kind) for choice in choices_of(option)] if is_union else []
+
+
 def field_error(origin: str, name: str, value: Any, wanted: str) -> InputError:
     field = ": ".join(filter(None, (origin, name)))
     if value is None:

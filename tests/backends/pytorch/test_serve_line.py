@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from trtllm_lens.backends.pytorch.flags import SERVE_FLAGS
+from trtllm_lens.backends.pytorch.flags import SERVE_FLAGS, has_flag
 from trtllm_lens.backends.pytorch.line import read_line
 from trtllm_lens.backends.pytorch.options import read_options
+from trtllm_lens.backends.pytorch.releases import release_at
 from trtllm_lens.errors import InputError, NotFound
 
 
@@ -15,7 +16,7 @@ from trtllm_lens.errors import InputError, NotFound
 def read(tmp_path):
     def read(text, **flags):
         (tmp_path / "a.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return read_line({"config": tmp_path / "a.yaml", **flags})
+        return read_line({"config": tmp_path / "a.yaml", "release": "1.3.0rc3", **flags})
 
     return read
 
@@ -45,7 +46,7 @@ def test_the_cache_options_are_merged_key_by_key(read):
 
 def test_what_concerns_the_server_is_listed_and_reaches_no_front_end(read):
     line = read("custom_tokenizer: my.module.Class\nstream_interval: 4", port=0, host="h", cluster_size=2)
-    assert line.options == line.others == {}
+    assert line.options == {} and line.others == {"release": "1.3.0rc3"}
     listed, dropped = line.notes
     assert listed.message.startswith("--port, --host, custom_tokenizer and stream_interval have no effect")
     assert not listed.is_warning and dropped.is_warning and "--cluster_size" in dropped.message
@@ -63,7 +64,7 @@ def test_what_concerns_the_server_is_listed_and_reaches_no_front_end(read):
         ("enable_block_reuse: false", "indented under kv_cache_config"),
         ("moe_config:\n  enable_attention_dp: true", "Did you mean enable_attention_dp?"),
         ("tp_size: 2", "Use tensor_parallel_size"),
-        ("zzz: 1", "zzz is not an option of trtllm-serve. Remove it"),
+        ("zzz: 1", "zzz is not an option of TensorRT-LLM 1.3.0rc3. Remove it"),
         ("moe_config:\nmax_seq_len: 4", "moe_config is empty"),
         ("moe_config: TRTLLM", "moe_config holds no keys"),
         ("moe_config:\n  backend: trtllm", "moe_config.backend is .* one of AUTO, CUTLASS"),
@@ -105,8 +106,17 @@ def test_a_bad_flag_is_blamed_and_not_the_file(read):
         read("max_batch_size: 8", tensor_parallel_size=0)
 
 
-def test_a_key_that_the_users_release_has_is_left_to_it():
-    assert read_line({"config": {"use_cuda_graph": True}}, {"use_cuda_graph"}).options == {"use_cuda_graph": True}
+def test_a_key_or_a_value_that_the_users_release_has_is_left_to_it(tmp_path):
+    package = tmp_path / "tensorrt_llm"
+    (package / "llmapi").mkdir(parents=True)
+    (package / "__init__.py").touch()
+    (package / "version.py").write_text('__version__ = "1.3.0rc3"')
+    (package / "llmapi/llm_args.py").write_text("class A:\n    use_cuda_graph: bool\n    backend: Literal['OURS']")
+    options = {"use_cuda_graph": True, "moe_config": {"backend": "OURS"}}
+    line = read_line({"config": options, "trtllm_source": tmp_path})
+    assert line.options == options and not line.notes
+    with pytest.raises(InputError, match="THEIRS is not a value"):
+        read_line({"config": {"moe_config": {"backend": "THEIRS"}}, "trtllm_source": tmp_path})
 
 
 def test_aliases_windows_line_ends_and_a_byte_order_mark_are_read(read):
@@ -126,9 +136,7 @@ def test_every_flag_and_benchmarked_file_of_the_release_is_taken():
         pytest.skip("TRTLLM_SOURCE is not a checkout with the PyTorch back end")
     serve = next(node for node in ast.parse(command.read_text()).body if getattr(node, "name", "") == "serve")
     theirs = set(re.findall(r"'--(\w+)'", " ".join(map(ast.unparse, serve.decorator_list))))
-    assert theirs == {name for flag in SERVE_FLAGS for name in (flag.name, flag.alias) if name} | {
-        "backend",
-        "log_level",
-    }
+    ours = [flag for flag in SERVE_FLAGS if has_flag(release_at("1.3.0rc3"), flag.name)]
+    assert theirs == {name for flag in ours for name in (flag.name, flag.alias) if name} | {"backend", "log_level"}
     files = [path for path in (root / "examples/configs/database").rglob("*.yaml") if path.stem != "lookup"]
-    assert len([read_line({"config": path}) for path in files]) > 10
+    assert len([read_line({"config": path, "release": "1.3.0rc3"}) for path in files]) > 10

@@ -21,27 +21,33 @@ class Speed(NamedTuple):
     memory: float
     pcie: float
     nvlink: float = 0
+    int8_tops: float = 0  # Where INT8 is slower than FP8.
 
 
 _SPEEDS = {
     # The products' data sheets, with figures "with sparsity" halved.
     "T4": Speed(65, 130, 0, 320, _PCIE3),
     **dict.fromkeys(("V100-16GB", "V100-32GB"), Speed(125, 0, 0, 900, _PCIE3, 150)),
+    **dict.fromkeys(("V100-PCIe-16GB", "V100-PCIe-32GB"), Speed(112, 0, 0, 900, _PCIE3)),
     "A10": Speed(125, 250, 0, 600, _PCIE4),
     "A10G": Speed(70, 140, 0, 600, _PCIE4),
     "A30": Speed(165, 330, 0, 933, _PCIE4),
     "A40": Speed(150, 299, 0, 696, _PCIE4),
     "A100-40GB": Speed(312, 624, 0, 1555, _PCIE4, 300),
     "A100-80GB": Speed(312, 624, 0, 2039, _PCIE4, 300),
+    "A100-PCIe-40GB": Speed(312, 624, 0, 1555, _PCIE4),
+    "A100-PCIe-80GB": Speed(312, 624, 0, 1935, _PCIE4),
     "A800-80GB": Speed(312, 624, 0, 2039, _PCIE4, 200),
     "L4": Speed(121, 242, 0, 300, _PCIE4),
     "L20": Speed(119.5, 239, 0, 864, _PCIE4),
     "L40": Speed(181, 362, 0, 864, _PCIE4),
     "L40S": Speed(362, 733, 0, 864, _PCIE4),
     "H100": Speed(989, 1979, 0, 3350, _PCIE5, 450),
+    "H100-PCIe": Speed(756, 1513, 0, 2000, _PCIE5),
     "H100-NVL": Speed(835, 1671, 0, 3900, _PCIE5, 300),
     "H800": Speed(989, 1979, 0, 3350, _PCIE5, 200),
     "H20": Speed(148, 296, 0, 4000, _PCIE5, 450),
+    "H20-3e": Speed(148, 296, 0, 4800, _PCIE5, 450),  # An H20 with the H200's memory.
     "H200": Speed(989, 1979, 0, 4800, _PCIE5, 450),
     "H200-NVL": Speed(835, 1671, 0, 4800, _PCIE5, 450),
     "GH200": Speed(989, 1979, 0, 4000, _NETWORK),
@@ -51,10 +57,11 @@ _SPEEDS = {
     "RTX-6000-Ada": Speed(364, 728, 0, 960, _PCIE4),
     # The systems' data sheets (HGX, NVL72, DGX Spark), over their number of GPUs.
     "B200": Speed(2250, 4500, 9000, 8000, _PCIE5, 900),
-    "B300": Speed(2250, 4500, 13500, 8000, _PCIE5, 900),
+    "B300": Speed(2250, 4500, 13500, 8000, _PCIE5, 900, int8_tops=153.5),
     "GB200": Speed(2500, 5000, 10000, 8000, _PCIE5, 900),
-    "GB300": Speed(2500, 5000, 15000, 8000, _PCIE5, 900),
+    "GB300": Speed(2500, 5000, 15000, 8000, _PCIE5, 900, int8_tops=165),
     "GB10": Speed(125, 250, 500, 273, 25),  # Only FP4 is published. Two are joined at 200 Gb/s.
+    "Jetson-Thor": Speed(259, 517, 1035, 273, 12.5),  # The T5000 module. Only FP4 is published as dense.
     # The architectures' white papers, with sums in FP32. The RTX 5050 and 5060 are scaled by their "AI TOPS".
     "RTX-2080-Ti": Speed(54, 215, 0, 616, _PCIE3),
     "RTX-3090": Speed(71, 284, 0, 936, _PCIE4),
@@ -68,6 +75,7 @@ _SPEEDS = {
     "RTX-5080": Speed(113, 225, 900, 960, _PCIE5),
     "RTX-5090": Speed(210, 419, 1676, 1792, _PCIE5),
     "RTX-PRO-6000": Speed(504, 1008, 2015, 1792, _PCIE5),
+    "RTX-PRO-6000-Server": Speed(468, 936, 1871, 1597, _PCIE5),  # Its clocks are lower.
 }
 
 
@@ -88,9 +96,9 @@ def peak_tflops(gpu: Gpu, arithmetic: str) -> float:
     speed = speed_of(gpu)
     narrow = {
         "float32": speed.tflops16 / 2,
-        "int8": speed.tflops8,
-        "fp8": speed.tflops8 * (gpu.sm >= _FIRST_WITH_FP8),
-        "mxfp4": speed.tflops8 * bool(speed.tflops4),
+        "int8": speed.int8_tops or speed.tflops8,
+        "fp8": speed.tflops8 if gpu.sm >= _FIRST_WITH_FP8 else 0,
+        "mxfp4": speed.tflops8 if speed.tflops4 else 0,
         "fp4": speed.tflops4,
     }
     return narrow.get(arithmetic) or speed.tflops16

@@ -23,7 +23,7 @@ from trtllm_lens.backends.pytorch.options import lookup
 from trtllm_lens.backends.pytorch.releases import is_same, named_release
 from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
 from trtllm_lens.backends.pytorch.rules import error_codes
-from trtllm_lens.backends.pytorch.rules.kernels import unknown_algos
+from trtllm_lens.backends.pytorch.rules.kernels import check_gpu_kernels, unknown_algos
 from trtllm_lens.backends.pytorch.rules.sharding import check_gemms
 from trtllm_lens.backends.pytorch.settings import is_unset, settings_of
 from trtllm_lens.errors import InputError
@@ -147,7 +147,9 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
         return () if reviews else check_state_alone(deployment, gpu)
 
     def has_kernels(self, deployment: Serving, reviews: Sequence[Review], gpu: Gpu) -> bool:
-        return error_codes(deployment.on(gpu)).isdisjoint(_GPU_CODES)
+        there = deployment.on(gpu)
+        is_in_doubt = any(finding.severity == "warning" for finding in check_gpu_kernels(there))
+        return error_codes(there).isdisjoint(_GPU_CODES) and not is_in_doubt
 
     def least_sm(self, deployment: Serving, reviews: Sequence[Review]) -> int:
         usual = sorted((GPUS[name] for name in USUAL_GPUS), key=lambda gpu: gpu.sm)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from trtllm_lens.backends.base import Spelling
 from trtllm_lens.backends.pytorch.deployment import Serving, as_option_keys
-from trtllm_lens.backends.pytorch.flags import FLAG_OF_OPTION
+from trtllm_lens.backends.pytorch.flags import FLAG_OF_OPTION, has_flag
 from trtllm_lens.backends.pytorch.options import spelled, with_options
 from trtllm_lens.backends.pytorch.rules import error_codes
 from trtllm_lens.printable import both
@@ -50,11 +50,10 @@ def needed_options(deployment: Serving, codes: Collection[str]) -> Change:
 
 
 def spell_options(deployment: Serving, change: Change) -> Spelling:
-    """A flag where there is one, unless the YAML file sets the option and would win."""
     flags, written = ["--release", change["release"]] if "release" in change else [], {}
     for key, value in as_option_keys(change).items():
-        if key in FLAG_OF_OPTION and key not in deployment.in_file:
-            if value is None:
+        if _is_for_flag(deployment, key):
+            if value is None or value is False:
                 continue
             flags += [f"--{FLAG_OF_OPTION[key]}"] if value is True else [f"--{FLAG_OF_OPTION[key]}", spelled(value)]
         else:
@@ -67,15 +66,20 @@ def in_words(deployment: Serving, change: Change) -> str:
     keys = [
         f"no {key}" if value is None else f"{key}: {spelled(value)}"
         for key, value in as_option_keys(change).items()
-        if key not in FLAG_OF_OPTION or key in deployment.in_file
+        if not _is_for_flag(deployment, key)
     ]
     dropped = [
         f"no --{FLAG_OF_OPTION[key]}"
         for key, value in as_option_keys(change).items()
-        if value is None and key in FLAG_OF_OPTION and key in deployment.given and key not in deployment.in_file
+        if (value is None or value is False) and key in deployment.given and _is_for_flag(deployment, key)
     ]
     flags = " ".join(spell_options(deployment, change).flags)
     return " with ".join(filter(None, [flags, *dropped, f"{both(keys)} in the YAML file" if keys else ""]))
+
+
+def _is_for_flag(deployment: Serving, key: str) -> bool:
+    """Whether an option is changed by its flag: the release has one, and the YAML file does not set the option."""
+    return key in FLAG_OF_OPTION and has_flag(deployment.release, FLAG_OF_OPTION[key]) and key not in deployment.in_file
 
 
 def _cures(deployment: Serving, codes: set[str], should_fit: Callable[[Serving], bool] | None) -> Iterator[Change]:

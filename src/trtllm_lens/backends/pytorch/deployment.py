@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from trtllm_lens.backends.pytorch.keys import check_options
 from trtllm_lens.backends.pytorch.options import Options, dotted_keys, flattened, read_options, with_options
 from trtllm_lens.backends.pytorch.releases import NEWEST, OF_OLD_FILES, ServeRelease, named_release, release_at
 from trtllm_lens.backends.pytorch.speculation import Speculation
@@ -20,7 +21,7 @@ from trtllm_lens.graph.network import Network
 from trtllm_lens.spec.deployment import KV_FRACTION, Change, Deployment, Stepping
 from trtllm_lens.spec.gpus import GPUS, Gpu, find_gpu
 from trtllm_lens.spec.model import ModelSpec, overridden
-from trtllm_lens.spec.quantization import BLOCK_FP8, MXFP4, NVFP4, Quantization
+from trtllm_lens.spec.quantization import MXFP4, NVFP4, Quantization
 from trtllm_lens.spec.validation import convert
 
 # Where a rule puts a finding. A network, where there is one, gives the module's real name.
@@ -32,7 +33,7 @@ MIXER = "model.layers.*.mixer"
 
 _MLP_NAMES = ("mlp", "ffn", "feed_forward", "mixer", "block_sparse_moe")
 _GROUP, _NVFP4_GROUP = 128, 16  # The values that share a scale, where the checkpoint does not say.
-_KV_ALGOS = {"fp8": "FP8", "nvfp4": NVFP4}
+_KV_ALGOS = {"fp8": "FP8", "fp8_ds_mla": "FP8", "nvfp4": NVFP4}
 
 
 # The options behind the names that a `Change` has for both back ends.
@@ -105,7 +106,10 @@ class Serving(Deployment):
 
     def changed(self, change: Change) -> Serving:
         stated = with_options(self.stated, as_option_keys(change))
-        release = named_release(change["release"]) if "release" in change else self.release
+        release = self.release
+        if "release" in change:
+            release = named_release(change["release"])
+            check_options(stated, release, "options")
         options = read_options(stated, "options")
         resolved = _resolved(
             stated, options, self.model, overridden(self.model_config, options.model_kwargs), release, self.gpu
@@ -173,15 +177,15 @@ class Serving(Deployment):
     @property
     def expert_backend(self) -> str:
         """As `resolve_moe_backend` in _torch/model_config.py, then `get_moe_cls` in create_moe.py."""
-        backend, algo, sm = self.options.moe_config.backend, self.expert_algo, self.gpu.sm
-        if backend == "AUTO" and self.model.architecture == "GptOssForCausalLM" and 90 <= sm < 120:
-            backend = "TRITON" if sm < 100 else "TRTLLM"
-        falls_back = {
-            "AUTO": True,
-            "CUTEDSL": algo not in (BLOCK_FP8, NVFP4),
-            "TRTLLM": algo != BLOCK_FP8 and "FP4" not in algo,
-        }
-        return "CUTLASS" if falls_back.get(backend) else backend
+        backend, algo, sm, release = self.options.moe_config.backend, self.expert_algo, self.gpu.sm, self.release
+        if backend == "AUTO":
+            chosen = release.auto_expert_backends
+            backend = chosen.get(self.model.architecture, chosen.get(algo, {})).get(sm, "CUTLASS")
+        if (kernels := release.expert_kernels.get(backend)) is None:
+            return backend
+        if release.falls_back_to_cutlass and sm not in kernels.get(algo, ()):
+            return "CUTLASS" if sm in release.expert_kernels["CUTLASS"].get(algo, ()) else backend
+        return "CUTLASS" if backend in ("CUTEDSL", "TRTLLM") and algo not in kernels else backend
 
     def _algo_of(self, *modules: str) -> str:
         algo = self.quantization.algo_in_blocks(self.model.blocks, *modules)

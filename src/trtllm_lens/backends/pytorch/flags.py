@@ -1,4 +1,4 @@
-"""The flags of `trtllm-serve`, as commands/serve.py of TensorRT-LLM 1.3.0rc3 declares them."""
+"""The flags of `trtllm-serve`, of all its releases."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import argparse
 from typing import Any, NamedTuple
 
 from trtllm_lens.backends.pytorch.options import DEFAULT_MAX_BATCH_SIZE, DEFAULT_MAX_NUM_TOKENS
+from trtllm_lens.backends.pytorch.releases import ServeRelease, known_releases
 from trtllm_lens.spec.deployment import DEFAULT_KV_FRACTION, KV_FRACTION
 
 BACKENDS = ("pytorch", "tensorrt", "trt", "_autodeploy")
@@ -43,25 +44,16 @@ DEPLOYMENT_FLAGS = (
         "free_gpu_memory_fraction",
     ),
     ServeFlag("enable_chunked_prefill", bool, "run a long prompt in pieces", "enable_chunked_prefill"),
-)
-CONFIG_FLAG = ServeFlag(
-    "config", str, "a YAML file of options, which win over the flags", alias="extra_llm_api_options"
-)
-
-# What becomes of the others in a dry run.
-_SERVER = "it concerns only the server"
-IDLE_FLAGS = (
-    *(ServeFlag(name, int, _SERVER) for name in ("port", "num_postprocess_workers")),
-    *(ServeFlag(name, bool, _SERVER) for name in ("grpc", "fail_fast_on_attention_window_too_large")),
-    *(
-        ServeFlag(name, str, _SERVER)
-        for name in (
-            *("host", "tokenizer", "custom_tokenizer", "chat_template", "reasoning_parser", "tool_parser"),
-            *("metadata_server_config_file", "server_role", "disagg_cluster_uri", "otlp_traces_endpoint"),
-            "media_io_kwargs",
-        )
+    ServeFlag(
+        "enable_attention_dp", bool, "give each rank whole attention, and its own requests", "enable_attention_dp"
     ),
-    ServeFlag("trust_remote_code", bool, "a dry run never runs code from the model's repository"),
+    ServeFlag("kv_cache_dtype", str, "the KV cache's type: auto, fp8 or nvfp4", "kv_cache_config.dtype"),
+)
+CONFIG_FLAG = ServeFlag("config", str, "a YAML file of options", alias="extra_llm_api_options")
+SET_FLAG = ServeFlag("set", list, "one option of that file, which wins over it and over the flags; may be repeated")
+REVISION_FLAGS = (
+    ServeFlag("revision", str, "the hub model's branch, tag or commit", "revision"),
+    ServeFlag("hf_revision", str, "the same as --revision", "revision"),
 )
 # Whoever gives one of these expects another network, and is warned.
 UNHEEDED_FLAGS = (
@@ -72,11 +64,27 @@ UNHEEDED_FLAGS = (
         alias="moe_cluster_parallel_size",
     ),
     ServeFlag("custom_module_dirs", str, "a dry run imports no such code, so a model that it registers is not known"),
+    ServeFlag("enable_locality_domains", bool, "a dry run does not split weights within one GPU"),
+    ServeFlag("enable_visual_gen", bool, "a dry run follows only language models"),
+    ServeFlag("visual_gen_args", str, "a dry run follows only language models"),
 )
-REVISION_FLAG = ServeFlag("revision", str, "the hub model's branch, tag or commit", "revision")
+_DESCRIBED = (CONFIG_FLAG, SET_FLAG, *REVISION_FLAGS, *DEPLOYMENT_FLAGS, *UNHEEDED_FLAGS)
+_LISTED = {name: kind for release in known_releases() for name, kind in release.flags.items() if kind}
 
-SERVE_FLAGS = (CONFIG_FLAG, REVISION_FLAG, *DEPLOYMENT_FLAGS, *IDLE_FLAGS, *UNHEEDED_FLAGS)
+# What becomes of the others in a dry run.
+ONLY_SERVER = "it concerns only the server"
+IDLE_FLAGS = (
+    *(ServeFlag(name, kind, ONLY_SERVER) for name, kind in _LISTED.items() if all(name != x.name for x in _DESCRIBED)),
+    ServeFlag("trust_remote_code", bool, "a dry run never runs code from the model's repository"),
+)
+
+SERVE_FLAGS = (*_DESCRIBED, *IDLE_FLAGS)
 FLAG_OF_OPTION = {flag.option: flag.name for flag in DEPLOYMENT_FLAGS}
+_METAVARS = {"config": "FILE", "set": "KEY=VALUE"}
+
+
+def has_flag(release: ServeRelease, name: str) -> bool:
+    return name not in _LISTED or bool(release.flags.get(name))
 
 
 def add_serve_flags(parser: argparse.ArgumentParser, default_backend: str) -> None:
@@ -91,14 +99,17 @@ def add_serve_flags(parser: argparse.ArgumentParser, default_backend: str) -> No
         names = [
             f"--{name}" for name in (flag.name, flag.alias) if name and f"--{name}" not in parser._option_string_actions
         ]
-        summary = (
-            argparse.SUPPRESS if flag in idle else flag.summary + f" (default: {flag.default})" * bool(flag.default)
-        )
-        if names and flag.kind is bool:
-            group.add_argument(*names, dest=flag.name, action="store_true", help=summary)
-        elif names:
-            metavar = "N" if flag.kind is not str else "FILE" if flag.name == "config" else "NAME"
-            group.add_argument(*names, dest=flag.name, type=flag.kind, metavar=metavar, help=summary)
+        if names:
+            group.add_argument(*names, dest=flag.name, **_argument(flag, is_hidden=flag in idle))
+
+
+def _argument(flag: ServeFlag, is_hidden: bool) -> dict[str, Any]:
+    summary = f"{flag.summary} (default: {flag.default})" if flag.default else flag.summary
+    settings: dict[str, Any] = {"help": argparse.SUPPRESS if is_hidden else summary}
+    if flag.kind is bool:
+        return settings | {"action": "store_true"}
+    settings["metavar"] = _METAVARS.get(flag.name, "NAME" if flag.kind is str else "N")
+    return settings | ({"action": "append"} if flag.kind is list else {"type": flag.kind})
 
 
 def serve_flags(args: argparse.Namespace) -> dict[str, Any]:

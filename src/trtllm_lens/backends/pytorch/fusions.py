@@ -163,10 +163,12 @@ def _why_no_routing(evidence: Evidence, sites: Sites) -> Reason:
     if deployment.expert_backend == "TRTLLM":
         return Reason("tokens are routed before they are sent to the experts' ranks")
     text = f"only the TRTLLM back end routes in its kernel, and {deployment.expert_backend} runs"
-    if deployment.changed(change).expert_backend != "TRTLLM":
+    if deployment.expert_algo not in deployment.release.expert_kernels["TRTLLM"]:
         return Reason(f"{text}. That one takes only block FP8 and FP4 experts")
     reason = _reason(evidence, text, change, "That back end is tuned for small batches.")
-    return reason if reason.change else Reason(f"{text}. That one needs SM 100 or 103, and shards that it can take")
+    if reason.change and deployment.changed(change).expert_backend == "TRTLLM":
+        return reason
+    return Reason(f"{text}. That one needs SM 100 or 103, and shards that it can take")
 
 
 RULES = (

@@ -1,13 +1,23 @@
-"""The keys that the YAML file may hold, from llmapi/llm_args.py of TensorRT-LLM 1.3.0rc3, and their earlier names."""
+"""Whether a release takes a YAML file's options and a line's flags. It needs no TensorRT-LLM."""
 
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any
+import functools
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from trtllm_lens.backends.pytorch.flags import DEPLOYMENT_FLAGS
+from msgspec import Struct
+
+from trtllm_lens.backends.pytorch.flags import DEPLOYMENT_FLAGS, has_flag
+from trtllm_lens.backends.pytorch.options import spelled
+from trtllm_lens.backends.pytorch.releases import ServeRelease, known_releases, later_releases, may_be_later, perhaps
+from trtllm_lens.backends.pytorch.releases.option_types import Table
 from trtllm_lens.errors import InputError
+from trtllm_lens.printable import both
+from trtllm_lens.spec.notes import Note
+from trtllm_lens.spec.validation import choices_of, convert
 
 
 def _keys(words: str) -> tuple[str, ...]:
@@ -18,77 +28,18 @@ def _keys(words: str) -> tuple[str, ...]:
 SERVER_KEYS = _keys(
     "tokenizer tokenizer_mode custom_tokenizer skip_tokenizer_init tokenizer_revision trust_remote_code "
     "fail_fast_on_attention_window_too_large batched_logits_processor iter_stats_max_iterations "
-    "request_stats_max_iterations num_postprocess_workers postprocess_tokenizer_dir reasoning_parser mpi_session "
+    "request_stats_max_iterations num_postprocess_workers postprocess_tokenizer_dir reasoning_parser "
     "otlp_traces_endpoint return_perf_metrics perf_metrics_max_requests orchestrator_type "
     "garbage_collection_gen0_threshold enable_iter_perf_stats enable_iter_req_stats print_iter_log "
     "batch_wait_timeout_ms batch_wait_timeout_iters batch_wait_max_tokens_ratio stream_interval kv_connector_config "
-    "ray_worker_extension_cls ray_placement_config max_stats_len disagg_cluster"
+    "ray_worker_extension_cls ray_placement_config max_stats_len disagg_cluster _mpi_session "
+    "num_serve_frontends telemetry_config prometheus_metrics_config enable_energy_metrics post_processor_hook "
+    "internal_request_auth_key allow_request_chat_template ray_worker_nsight_options generation_config"
 )
 TENSORRT_KEYS = _keys(
     "enable_tqdm workspace enable_build_cache extended_runtime_perf_knob_config calib_config quant_config "
     "embedding_parallel_mode fast_build build_config enable_prompt_adapter max_prompt_adapter_token batching_type "
     "normalize_log_probs"
-)
-_PLAIN_KEYS = _keys(
-    "model tensor_parallel_size dtype revision model_kwargs pipeline_parallel_size context_parallel_size "
-    "gpus_per_node moe_cluster_parallel_size moe_tensor_parallel_size moe_expert_parallel_size enable_attention_dp "
-    "enable_lm_head_tp_in_adp pp_partition cp_config load_format enable_lora lora_config enable_chunked_prefill "
-    "guided_decoding_backend max_batch_size max_input_len max_seq_len max_beam_width max_num_tokens "
-    "gather_generation_logits decoding_config backend env_overrides disable_overlap_scheduler attn_backend "
-    "sampler_type sampler_force_async_worker enable_autotuner enable_layerwise_nvtx_marker enable_min_latency "
-    "force_dynamic_quantization allreduce_strategy checkpoint_loader checkpoint_format mm_encoder_only enable_sleep "
-    "disable_flashinfer_sampling layer_wise_benchmarks_config"
-)
-_GROUPS = {
-    "kv_cache_config": _keys(
-        "enable_block_reuse max_tokens max_attention_window sink_token_length free_gpu_memory_fraction "
-        "host_cache_size onboard_blocks cross_kv_cache_fraction secondary_offload_min_priority "
-        "event_buffer_max_size attention_dp_events_gather_period_ms enable_partial_reuse copy_on_partial_reuse "
-        "use_uvm max_gpu_total_bytes dtype mamba_ssm_cache_dtype tokens_per_block use_kv_cache_manager_v2 "
-        "max_util_for_resume"
-    ),
-    "cuda_graph_config": _keys("batch_sizes max_batch_size enable_padding"),
-    "moe_config": _keys("backend max_num_tokens load_balancer disable_finalize_fusion use_low_precision_moe_combine"),
-    "nvfp4_gemm_config": _keys("allowed_backends"),
-    "attention_dp_config": _keys("enable_balance timeout_iters batching_wait_iters"),
-    "torch_compile_config": _keys(
-        "enable_fullgraph enable_inductor enable_piecewise_cuda_graph capture_num_tokens enable_userbuffers "
-        "max_num_streams"
-    ),
-    "scheduler_config": _keys("capacity_scheduler_policy context_chunking_policy dynamic_batch_config"),
-    "cache_transceiver_config": _keys(
-        "backend max_tokens_in_buffer kv_transfer_timeout_ms kv_transfer_sender_future_timeout_ms"
-    ),
-    "peft_cache_config": _keys(
-        "num_host_module_layer num_device_module_layer optimal_adapter_size max_adapter_size num_put_workers "
-        "num_ensure_workers num_copy_streams max_pages_per_block_host max_pages_per_block_device "
-        "device_cache_percent host_cache_size lora_prefetch_dir"
-    ),
-    "speculative_config": _keys(
-        "decoding_type speculative_model_dir max_draft_len max_total_draft_tokens speculative_model max_concurrency "
-        "draft_len_schedule load_format acceptance_window acceptance_length_threshold allow_advanced_sampling "
-        "medusa_choices num_medusa_heads eagle_choices greedy_sampling posterior_threshold use_dynamic_tree "
-        "dynamic_tree_max_topK num_eagle_layers max_non_leaves_per_layer eagle3_one_model eagle3_layers_to_capture "
-        "eagle3_model_arch output_directory write_interval file_prefix drafter resource_manager "
-        "max_matching_ngram_size is_keep_all is_use_oldest is_public_pool num_nextn_predict_layers "
-        "use_relaxed_acceptance_for_thinking relaxed_topk relaxed_delta use_mtp_vanilla mtp_eagle_one_model "
-        "num_nextn_predict_layers_from_model_config begin_thinking_phase_token end_thinking_phase_token "
-        "max_window_size max_ngram_size max_verification_set_size"
-    ),
-    "sparse_attention_config": _keys(
-        "algorithm seq_len_threshold window_size kernel_size topr topk prompt_budget page_size kt_cache_dtype "
-        "index_n_heads index_head_dim index_topk indexer_max_chunk_size skip_indexer_for_short_seqs "
-        "threshold_scale_factor"
-    ),
-}
-_KNOWN = (
-    *(*SERVER_KEYS, *TENSORRT_KEYS, *_PLAIN_KEYS, *_GROUPS),
-    *(f"{group}.{key}" for group, keys in _GROUPS.items() for key in keys),
-)
-# trtllm-serve makes an object of each of these itself, and stops on a null.
-_NEVER_NULL = _keys(
-    "kv_cache_config moe_config speculative_config lora_config nvfp4_gemm_config attention_dp_config "
-    "sparse_attention_config build_config quant_config"
 )
 _FLATTENED = "pytorch_backend_config"
 _REPLACEMENTS = {
@@ -103,9 +54,6 @@ _REPLACEMENTS = {
     "moe_load_balancer": "moe_config.load_balancer",
     "autotuner_enabled": "enable_autotuner",
     "enable_overlap_scheduler": "disable_overlap_scheduler, with the opposite value",
-    "enable_trtllm_sampler": "sampler_type: TRTLLMSampler",
-    "enable_trtllm_decoder": "sampler_type: TRTLLMSampler",
-    "use_torch_sampler": "sampler_type: TorchSampler",
     "torch_compile_enabled": "torch_compile_config: {}",
     "torch_compile_fullgraph": "torch_compile_config.enable_fullgraph",
     "torch_compile_inductor_enabled": "torch_compile_config.enable_inductor",
@@ -115,49 +63,240 @@ _REPLACEMENTS = {
     "speculative_config.pytorch_eagle_weights_path": "speculative_config.speculative_model",
     "speculative_config.prompt_lookup_num_tokens": "speculative_config.max_draft_len",
     "cache_transceiver_config.max_num_tokens": "cache_transceiver_config.max_tokens_in_buffer",
+    "kv_cache_config.block_reuse_policy": "kv_cache_config.block_reuse_config.policy",
     "moe_ep_size": "moe_expert_parallel_size",
     "moe_tp_size": "moe_tensor_parallel_size",
     **{flag.name: flag.option for flag in DEPLOYMENT_FLAGS if flag.name != flag.option},
 }
-_GONE = ("mixed_sampler", "enable_mixed_sampler")
+_CLOSE = 0.85  # One word for another, as in avg_seq_len and max_seq_len, is 0.82.
 _MOST_NAMED = 8
+_NEEDS_DRAFT_MODEL = ("Eagle", "Eagle3", "DraftTarget")
 
 
-def check_keys(options: Mapping[str, Any], origin: str, also_known: Collection[str] = ()) -> None:
-    """One error for all the keys that trtllm-serve would refuse. `also_known` are names that the user's release has."""
-    problems = list(_problems(options, "", also_known))
-    if len(problems) > _MOST_NAMED:
-        problems[_MOST_NAMED:] = [f"{len(problems) - _MOST_NAMED} more keys are not options either."]
-    if problems:
-        raise InputError("\n".join(f"{origin}: {problem}" for problem in problems))
+class _Fault(NamedTuple):
+    """`subject` names what is refused. `word` is the key's name or the value, where another release may have it."""
+
+    key: str
+    subject: str
+    problem: str
+    fix: str = ""
+    word: str = ""
 
 
-def _problems(options: Mapping[str, Any], prefix: str, also_known: Collection[str]) -> Iterator[str]:
+class _Graphs(Struct):
+    batch_sizes: list[int] | None = None
+    max_batch_size: int = 0
+    enable_padding: bool = False
+
+
+_FaultsIn = Callable[[ServeRelease], Iterator[_Fault]]
+
+
+def check_options(
+    options: Mapping[str, Any], release: ServeRelease, origin: str, own_words: Collection[str] = ()
+) -> list[Note]:
+    """One error for all that the release would refuse, or else warnings of what it may refuse.
+
+    `own_words` are the names and values in the user's own llm_args.py, which is left to judge them.
+    """
+
+    def faults_in(other: ServeRelease) -> Iterator[_Fault]:
+        return (fault for fault in _group_faults(options, other.options, "", other) if fault.word not in own_words)
+
+    return _judged(faults_in, release, f"{origin}: ")
+
+
+def check_together(options: Mapping[str, Any], release: ServeRelease, origin: str) -> list[Note]:
+    """The same for options of the right types that need one another, on the PyTorch back end."""
+
+    def faults_in(other: ServeRelease) -> Iterator[_Fault]:
+        return itertools.chain(_graph_faults(options, other), _speculation_faults(options), _ray_faults(options))
+
+    return _judged(faults_in, release, f"{origin}: ")
+
+
+def check_flags(names: Collection[str], release: ServeRelease) -> list[Note]:
+    """The same for flags."""
+    fixes = {flag.name: f"Set {flag.option} in the YAML file." for flag in DEPLOYMENT_FLAGS}
+
+    def faults_in(other: ServeRelease) -> Iterator[_Fault]:
+        for name in names:
+            if not has_flag(other, name):
+                yield _Fault(name, f"--{name}", f"--{name} is not a flag of {other}.", fixes.get(name, "Remove it."))
+
+    return _judged(faults_in, release, "")
+
+
+def _judged(faults_in: _FaultsIn, release: ServeRelease, prefix: str) -> list[Note]:
+    surely, possibly = ({fault.key: fault for fault in faults_in(other)} for other in (release, perhaps(release)))
+    errors, warnings = [], []
+    for key, fault in (possibly | surely).items():
+        if not (_holds(key, surely) and _holds(key, possibly)):
+            warnings.append(fault._replace(problem=f"It is not known whether {release} takes {fault.subject}."))
+        elif may_be_later(release) and _is_unseen(fault):
+            warnings.append(fault._replace(problem=f"{fault.problem} A later release may have it, so the run goes on."))
+        else:
+            errors.append(fault)
+    faults = errors or warnings
+    refused = {other: {fault.key for fault in faults_in(other)} for other in known_releases()} if faults else {}
+    messages = []
+    for fault in faults[:_MOST_NAMED]:
+        taking = [other for other, keys in refused.items() if not _holds(fault.key, keys)]
+        when = _when(taking, release, may_have_come=_holds(fault.key, surely))
+        fix = fault.fix or ("" if when else _spelling(fault.key, release)) or ("Remove it." if errors else "")
+        messages.append(" ".join(filter(None, (prefix + fault.problem, when, fix))))
+    if len(faults) > _MOST_NAMED:
+        messages.append(f"{prefix}So it is with {len(faults) - _MOST_NAMED} more.")
+    if errors:
+        raise InputError("\n".join(messages))
+    return [Note("config", "caution", message) for message in messages]
+
+
+def _holds(key: str, keys: Collection[str]) -> bool:
+    """Whether the key, or a group that it is in, is among the keys."""
+    return key in keys or ("." in key and _holds(key.rpartition(".")[0], keys))
+
+
+def _is_unseen(fault: _Fault) -> bool:
+    """Whether the fault is a name or a value that no release is known to have had."""
+    if not fault.word or fault.key in _REPLACEMENTS:
+        return False
+    kinds = [_kinds(other).get(fault.key) for other in known_releases()]
+    if fault.subject == fault.key:
+        return all(kind is None for kind in kinds)
+    return all(fault.word not in choices_of(kind) for kind in kinds)
+
+
+def _when(taking: Sequence[ServeRelease], release: ServeRelease, may_have_come: bool) -> str:
+    """When something came or went, by the releases that take it."""
+    came = next((other for other in later_releases(release) if other in taking), None)
+    if came and may_have_come:
+        return f"It came by {came.version}."
+    went = later_releases(taking[-1]) if taking else []
+    return f"It went by {went[0].version}." if went else ""
+
+
+def _group_faults(options: Mapping[str, Any], table: Table, prefix: str, release: ServeRelease) -> Iterator[_Fault]:
+    kinds = {name: kind for name, kind in table.items() if "=" not in name}
     for name, value in options.items():
-        key = prefix + name
-        if key in _NEVER_NULL and value is None:
-            yield f"{key} is empty, and trtllm-serve stops on that. Indent its keys under it, or remove it."
-        elif key in _GROUPS and isinstance(value, dict):
-            yield from _problems(value, f"{key}.", also_known)
-        elif key in _GROUPS and value is not None:
-            yield f"{key} holds no keys. Indent them under it, such as {_GROUPS[key][0]}."
-        elif key == _FLATTENED:
-            yield f"{key} is gone. Move its keys to the top level."
-            yield from _problems(value if isinstance(value, dict) else {}, "", also_known)
-        elif key not in _KNOWN and name not in also_known:
-            yield f"{key[:80]} is not an option of trtllm-serve. {_advice(key, name)}"
+        if isinstance(value, str):
+            kinds |= table.get(f"{name}={value}", {})
+    for name, value in options.items():
+        key, kind = prefix + name, kinds.get(name)
+        if key in TENSORRT_KEYS:
+            continue
+        if key == _FLATTENED:
+            yield _Fault(key, key, f"{key} is gone.", "Move its keys to the top level.")
+            yield from _group_faults(value if isinstance(value, dict) else {}, table, "", release)
+        elif kind is None:
+            yield _unknown_key(key[:80], name[:80], release)
+        elif value is None and key in release.never_null:
+            problem = f"{key} is empty, and {release} stops on that."
+            yield _Fault(key, f"an empty {key}", problem, "Indent its keys under it, or remove it.")
+        elif not isinstance(kind, Mapping):
+            yield from _value_faults(key, value, kind, release)
+        elif isinstance(value, dict):
+            yield from _group_faults(value, dict(kind), f"{key}.", release)
+        elif value is not None:
+            yield _Fault(key, key, f"{key} holds no keys.", f"Indent them under it, such as {next(iter(kind))}.")
 
 
-def _advice(key: str, name: str) -> str:
+def _value_faults(key: str, value: Any, kind: Any, release: ServeRelease) -> Iterator[_Fault]:
+    try:
+        convert(value, kind, name=key)
+    except InputError as error:
+        subject, choices = f"{key}: {spelled(value)}", choices_of(kind)
+        if choices and isinstance(value, str) and value.lower() not in map(str.lower, choices):
+            fix = f"Its values are {both(choices)}."
+            yield _Fault(key, subject, f"{subject} is not a value that {release} takes.", fix, value)
+        else:
+            problem, verb, wanted = str(error).rpartition(" Set it to ")
+            yield _Fault(key, subject, problem, verb.lstrip() + wanted)
+
+
+def _unknown_key(key: str, name: str, release: ServeRelease) -> _Fault:
+    problem = f"{key} is not an option of {release}."
     if key in _REPLACEMENTS:
-        return f"Use {_REPLACEMENTS[key]}."
-    if key in _GONE:
-        return "It is no longer needed: remove it."
-    name = name[:80].lower().replace("-", "_").lstrip("_")
-    beside = [known for known in _KNOWN if known.rpartition(".")[0] == key.rpartition(".")[0]]
-    for keys, cutoff in ((beside, 1), (_KNOWN, 1), (beside, 0.7), (_KNOWN, 0.8)):
-        by_name = {known.rpartition(".")[2]: known for known in reversed(keys)}
-        if close := difflib.get_close_matches(name, by_name, n=1, cutoff=cutoff):
-            group, _, leaf = by_name[close[0]].rpartition(".")
-            return f"Did you mean {by_name[close[0]]}{f' ({leaf}, indented under {group})' * bool(group)}?"
-    return "Remove it, or name a release that has it with --trtllm-source."
+        return _Fault(key, key, problem, f"Use {_REPLACEMENTS[key]}.", name)
+    if key in _kinds(release):
+        return _Fault(key, key, problem, "It is for another decoding_type or algorithm. Remove it.")
+    if misplaced := _keys_by_name(release).get(name.lower().replace("-", "_")):
+        return _Fault(key, key, problem, _suggestion(misplaced))
+    return _Fault(key, key, problem, word=name)
+
+
+def _spelling(key: str, release: ServeRelease) -> str:
+    """The key that a mistyped one is close to: in its own group, or else in any."""
+    group, _, name = key.rpartition(".")
+    beside = {known.rpartition(".")[2]: known for known in _kinds(release) if known.rpartition(".")[0] == group}
+    for keys in (beside, _keys_by_name(release)):
+        if close := difflib.get_close_matches(name.lower(), keys, n=1, cutoff=_CLOSE):
+            return _suggestion(keys[close[0]])
+    return ""
+
+
+def _suggestion(key: str) -> str:
+    group, _, name = key.rpartition(".")
+    return f"Did you mean {key} ({name}, indented under {group})?" if group else f"Did you mean {key}?"
+
+
+@functools.lru_cache(maxsize=64)
+def _kinds(release: ServeRelease) -> Table:
+    """The type of each of its options under the dotted key, whichever decoding type or algorithm it is for."""
+    kinds, waiting = {}, [("", release.options)]
+    for prefix, table in waiting:
+        for name, kind in table.items():
+            if isinstance(kind, dict):
+                waiting.append((prefix if "=" in name else f"{prefix}{name}.", kind))
+            if kind is not None and "=" not in name:
+                kinds[prefix + name] = kind
+    return kinds
+
+
+@functools.lru_cache(maxsize=64)
+def _keys_by_name(release: ServeRelease) -> dict[str, str]:
+    """Where several groups have a name, it stands for the outermost key."""
+    return {key.rpartition(".")[2].lower(): key for key in reversed(_kinds(release))}
+
+
+def _graph_faults(options: Mapping[str, Any], release: ServeRelease) -> Iterator[_Fault]:
+    """`validate_cuda_graph_config` in llmapi/llm_args.py."""
+    graphs = convert(options.get("cuda_graph_config") or {}, _Graphs)
+    sizes, most = sorted(graphs.batch_sizes or ()), graphs.max_batch_size
+    if not (sizes and most):
+        return
+    if release.takes_any_graph_sizes:
+        agrees, rule = sizes[-1] == most, "the largest of them must be"
+    else:
+        agrees, rule = (
+            sizes == _made_sizes(most, graphs.enable_padding),
+            f"{release} wants just those that it makes for",
+        )
+    if not agrees:
+        subject = "cuda_graph_config.batch_sizes beside this max_batch_size"
+        problem = f"cuda_graph_config has batch_sizes and a max_batch_size that disagree: {rule} {most}."
+        yield _Fault("cuda_graph_config.batch_sizes", subject, problem, "Remove one of the two.")
+
+
+def _made_sizes(most: int, is_padded: bool) -> list[int]:
+    small = [1, 2, 4, *range(8, 129, 8)] if is_padded else [*range(1, 33), 64, 128]
+    powers = [1 << shift for shift in range(8, most.bit_length())]
+    return sorted({size for size in (*small, *powers, most) if size <= most})
+
+
+def _speculation_faults(options: Mapping[str, Any]) -> Iterator[_Fault]:
+    """`validate_speculative_config` in llmapi/llm_args.py."""
+    stated = options.get("speculative_config") or {}
+    kind, key = stated.get("decoding_type"), "speculative_config"
+    if kind in ("Medusa", "Lookahead"):
+        yield _Fault(key, kind, f"{key}: the PyTorch back end has no {kind}.", "Use MTP, Eagle3 or NGram.")
+    if kind in (*_NEEDS_DRAFT_MODEL, "NGram") and convert(stated.get("max_draft_len") or 0, int) < 1:
+        yield _Fault(f"{key}.max_draft_len", kind, f"{kind} needs {key}.max_draft_len.", "Set it to 1 or more.")
+    if kind in _NEEDS_DRAFT_MODEL and not (stated.get("speculative_model") or stated.get("speculative_model_dir")):
+        yield _Fault(f"{key}.speculative_model", kind, f"{kind} needs {key}.speculative_model.", "Name a draft model.")
+
+
+def _ray_faults(options: Mapping[str, Any]) -> Iterator[_Fault]:
+    for key in ("ray_worker_extension_cls", "ray_placement_config"):
+        if options.get(key) is not None and options.get("orchestrator_type") != "ray":
+            yield _Fault(key, key, f"{key} needs orchestrator_type: ray.", "Set that, or remove it.")

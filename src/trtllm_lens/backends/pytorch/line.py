@@ -2,30 +2,48 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from trtllm_lens.backends.pytorch.flags import (
     DEPLOYMENT_FLAGS,
-    FLAG_OF_OPTION,
     IDLE_FLAGS,
-    REVISION_FLAG,
+    ONLY_SERVER,
+    REVISION_FLAGS,
     SERVE_FLAGS,
     UNHEEDED_FLAGS,
 )
-from trtllm_lens.backends.pytorch.keys import SERVER_KEYS, check_keys
+from trtllm_lens.backends.pytorch.keys import SERVER_KEYS, check_flags, check_options, check_together
 from trtllm_lens.backends.pytorch.options import dotted_keys, lookup, read_options, spelled, with_options
-from trtllm_lens.backends.pytorch.yaml_file import plain_options, read_yaml
+from trtllm_lens.backends.pytorch.releases import (
+    ServeRelease,
+    chosen_release,
+    is_same,
+    later_releases,
+    perhaps,
+    release_at,
+)
+from trtllm_lens.backends.pytorch.yaml_file import plain_options, read_yaml, read_yaml_value
 from trtllm_lens.errors import InputError
+from trtllm_lens.headless.installation import users_copy
 from trtllm_lens.printable import both
 from trtllm_lens.spec.notes import Note
+from trtllm_lens.spec.validation import convert, convert_word
 
 _NAME_OF_ALIAS = {flag.alias: flag.name for flag in SERVE_FLAGS if flag.alias} | {"moe_ep_size": "ep_size"}
-_OPTION_OF_FLAG = {flag.name: flag.option for flag in (*DEPLOYMENT_FLAGS, REVISION_FLAG)} | {
+_OPTION_OF_FLAG = {flag.name: flag.option for flag in (*DEPLOYMENT_FLAGS, *REVISION_FLAGS)} | {
     "moe_tp_size": "moe_tensor_parallel_size"
 }
+_TENSORRT = ("tensorrt", "trt")
+_WITH_BOTH_BACKENDS = "1.3.0rc3"  # The release by which a line for the TensorRT back end is read.
+_CACHE_TYPES = ("auto", "fp8", "nvfp4")
+_DOTTED_KEY = re.compile(r"[a-z_]\w*(\.[a-z_]\w*){0,15}")
+_NOT_ASSIGNED = ("model", "backend", "telemetry_config", "env_overrides", "disagg_cluster")  # _config_overrides.py
+_UNSET = object()
 
 
 @dataclass(frozen=True)
@@ -41,51 +59,142 @@ class ServeLine:
     others: dict[str, Any]
     notes: tuple[Note, ...]
     server_options: dict[str, Any]
+    release: ServeRelease
 
 
-def read_line(arguments: Mapping[str, Any], also_known: Collection[str] = ()) -> ServeLine:
+def read_line(arguments: Mapping[str, Any]) -> ServeLine:
     """`arguments` are flags by either of their names. `config` among them is a YAML file, or its content as a dict."""
+    flags = _by_one_name(arguments)
+    is_engine = flags.get("backend") in _TENSORRT
+    release = release_at(_WITH_BOTH_BACKENDS) if is_engine else chosen_release(flags)
+    written, file, notes = _written(flags.pop("config", None), release)
+    origin = file or "config"
+    if is_engine := written.get("backend", flags.get("backend")) in _TENSORRT:
+        release = release_at(_WITH_BOTH_BACKENDS)
+    # With --backend tensorrt, --kv_cache_dtype is the converters' flag.
+    own = [name for name in flags if not (is_engine and name == "kv_cache_dtype")]
+    notes += check_flags(own, release)
+    typed = {_OPTION_OF_FLAG[name]: (name, flags.pop(name)) for name in own if name in _OPTION_OF_FLAG}
+    options, in_file = _merged(written, typed, release, origin, notes)
+    if assignments := _assignments(flags.pop("set", ())):
+        options, origin = _assigned(options, assignments), f"{origin}, with --set" if written else "--set"
+        in_file += tuple(assignments)
+    notes += check_options(options, release, origin, _own_words(flags, release))
+    if revision := options.pop("hf_revision", None):
+        options.setdefault("revision", revision)
+    read_options(options, origin)
+    if not is_engine:
+        notes += check_together(options, release, origin)
+    server = {flag.name: flags[flag.name] for flag in IDLE_FLAGS if flag.name in flags}
+    server = plain_options(server, "flags") | {key: options[key] for key in options if key in SERVER_KEYS}
+    notes += _idle_notes(flags, options)
+    return ServeLine(options, file, in_file, flags, tuple(notes), server, release)
+
+
+def _by_one_name(arguments: Mapping[str, Any]) -> dict[str, Any]:
     flags: dict[str, Any] = {}
     for given, value in arguments.items():
         name = _NAME_OF_ALIAS.get(given, given)
         if value is not None and value is not False and flags.setdefault(name, value) != value:
             raise InputError(f"--{name} is given twice, under two of its names. Remove one.")
-    written, file, notes = _written(flags.pop("config", None))
-    check_keys(written, file or "config", also_known)
-    typed = {_OPTION_OF_FLAG[name]: flags.pop(name) for name in list(flags) if name in _OPTION_OF_FLAG}
-    from_flags = with_options({}, plain_options(typed, "flags"))
-    _read_flags(from_flags)
-    for option, value in typed.items():
-        if (winner := lookup(written, option, value)) != value:
-            name = FLAG_OF_OPTION.get(option, option)
-            message = f"--{name} {value} is overridden: {file or 'config'} sets {option} to {spelled(winner)}."
-            notes.append(Note(name, "overridden", message))
-    options = from_flags | written
-    if "kv_cache_config" in written:  # The one group that is merged key by key.
-        options["kv_cache_config"] = from_flags.get("kv_cache_config", {}) | written["kv_cache_config"]
-    server = {flag.name: flags[flag.name] for flag in IDLE_FLAGS if flag.name in flags}
-    server = plain_options(server, "flags") | {key: options[key] for key in options if key in SERVER_KEYS}
-    notes += _idle_notes(flags, options)
-    read_options(options, file or "config")
-    return ServeLine(options, file, tuple(dotted_keys(written)), flags, tuple(notes), server)
+    return flags
 
 
-def _written(config: Any) -> tuple[dict[str, Any], str | None, list[Note]]:
+def _own_words(flags: Mapping[str, Any], release: ServeRelease) -> set[str]:
+    """The names and the values of the options in the user's TensorRT-LLM, where that is the release to follow."""
+    installation = users_copy(flags.get("trtllm_source"))
+    if installation is None or not is_same(release, installation.release.version):
+        return set()
+    try:
+        text = (installation.root / "tensorrt_llm/llmapi/llm_args.py").read_text("utf-8")
+    except (OSError, ValueError):
+        return set()
+    return {*re.findall(r"^    ([a-z]\w*):", text, re.MULTILINE), *re.findall(r"[\"']([\w-]+)[\"']", text)}
+
+
+def _written(config: Any, release: ServeRelease) -> tuple[dict[str, Any], str | None, list[Note]]:
     if config is None or isinstance(config, Mapping):
         return plain_options(dict(config or {}), "config"), None, []
     if not isinstance(config, str | os.PathLike):
         raise InputError(f"config is a {type(config).__name__}. Pass the path of a YAML file, or a dict of options.")
-    options, notes = read_yaml(config)
+    options, notes = read_yaml(config, may_be_empty=perhaps(release).takes_empty_file)
+    if not options and not release.takes_empty_file and perhaps(release).takes_empty_file:
+        message = f"{config} sets no option. If it holds not even {{}}, {release} may stop on it."
+        notes.append(Note("config", "caution", message))
     return options, os.fspath(config), notes
 
 
-def _read_flags(options: Mapping[str, Any]) -> None:
-    """So that a bad value is blamed on its flag, and not on the file."""
+def _merged(
+    written: Mapping[str, Any],
+    typed: Mapping[str, tuple[str, Any]],
+    release: ServeRelease,
+    origin: str,
+    notes: list[Note],
+) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """The options of the file and of the flags, and the keys that the file decides. `typed` has each one's flag too."""
+    winners = {}
+    for option, (name, given) in typed.items():
+        value = _flag_value(name, option, given)
+        if not isinstance(written.get(option.rpartition(".")[0], {}), dict):
+            continue  # The file's group is at fault, and `check_options` says so.
+        in_file = lookup(written, option, _UNSET)
+        if in_file is _UNSET or release.typed_flags_win:
+            winners[option] = value
+        if in_file is not _UNSET and in_file != value:
+            notes.append(_precedence_note(name, value, f"{origin} sets {option} to {spelled(in_file)}", release))
+    return with_options(written, winners), tuple(key for key in dotted_keys(written) if key not in winners)
+
+
+def _flag_value(name: str, option: str, given: Any) -> Any:
+    """A bad value is blamed on its flag, and not on the file."""
+    value = plain_options(given, "flags", name)
+    if name == "kv_cache_dtype":
+        return convert_word(value, _CACHE_TYPES, name="--kv_cache_dtype, with no --backend tensorrt,")
     try:
-        read_options(options, "")
+        read_options(with_options({}, {option: value}), "")
     except InputError as error:
-        option, _, rest = str(error).partition(" ")
-        raise InputError(f"--{FLAG_OF_OPTION.get(option, option)} {rest}") from None
+        raise InputError(f"--{name} {str(error).partition(' ')[2]}") from None
+    return value
+
+
+def _precedence_note(name: str, value: Any, setting: str, release: ServeRelease) -> Note:
+    flag = f"--{name}" if value is True else f"--{name} {spelled(value)}"
+    if release.typed_flags_win:
+        return Note(name, "derived", f"{flag} wins, though {setting}.")
+    message = f"{flag} is overridden: {setting}."
+    if since := next((other for other in later_releases(release) if other.typed_flags_win), None):
+        doubt = f", and perhaps in {release.version} too" if perhaps(release).typed_flags_win else ""
+        message += f" A typed flag wins from {since.version} on{doubt}."
+    return Note(name, "overridden", message)
+
+
+def _assignments(given: Any) -> dict[str, Any]:
+    """Those of `--set`, each under its dotted key. A key that is given twice takes its last value."""
+    assignments = {}
+    for word in convert([given] if isinstance(given, str) else given, list[str], name="--set"):
+        key, _, text = word.partition("=")
+        if not (_DOTTED_KEY.fullmatch(key) and text.strip()):
+            raise InputError(f"--set {word[:60]} is not KEY=VALUE. Write it as in --set kv_cache_config.dtype=fp8.")
+        if key.partition(".")[0] in _NOT_ASSIGNED:
+            raise InputError(f"--set cannot set {key[:60]}. Give it on the line itself, or in the YAML file.")
+        assignments[key] = read_yaml_value(text, f"--set {key}")
+    return assignments
+
+
+def _assigned(options: Mapping[str, Any], assignments: Mapping[str, Any]) -> dict[str, Any]:
+    """Unlike a `Change`, an assignment of null leaves a null."""
+    result = copy.deepcopy(dict(options))
+    for key, value in assignments.items():
+        *groups, name = key.split(".")
+        holder = result
+        for depth, group in enumerate(groups, 1):
+            path = ".".join(groups[:depth])
+            if path in assignments or not isinstance(holder.get(group), dict | None):
+                raise InputError(f"--set {key[:60]}: {path[:60]} is given a value of its own. Set only one of them.")
+            holder[group] = holder.get(group) or {}
+            holder = holder[group]
+        holder[name] = value
+    return result
 
 
 def _idle_notes(flags: dict[str, Any], options: dict[str, Any]) -> list[Note]:
@@ -96,7 +205,7 @@ def _idle_notes(flags: dict[str, Any], options: dict[str, Any]) -> list[Note]:
             idle.setdefault(flag.summary, []).append(f"--{flag.name}")
     for key in [key for key in options if key in SERVER_KEYS]:
         del options[key]
-        idle.setdefault(IDLE_FLAGS[0].summary, []).append(key)
+        idle.setdefault(ONLY_SERVER, []).append(key)
     notes = [
         Note(names[0].lstrip("-"), "harmless", f"{both(names)} {'have' if names[1:] else 'has'} no effect: {reason}.")
         for reason, names in idle.items()

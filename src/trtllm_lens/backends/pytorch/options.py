@@ -1,4 +1,7 @@
-"""The options of `trtllm-serve` that the checks and the memory depend on, typed and nested as in its YAML file."""
+"""The options of `trtllm-serve` that the checks and the memory depend on, typed and nested as in its YAML file.
+
+Which values a release takes is for keys.py to say.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +18,7 @@ from trtllm_lens.spec.validation import Count, Fraction, RankCount, Size, conver
 
 DEFAULT_MAX_BATCH_SIZE = 2048
 DEFAULT_MAX_NUM_TOKENS = 8192
+ATTENTION_BACKENDS = ("TRTLLM", "FLASHINFER", "FLASHINFER_STAR_ATTENTION", "VANILLA")
 
 _Counts = Annotated[
     tuple[Count, ...], Meta(min_length=1, description="a list of whole numbers from 1, such as [512, 4096]")
@@ -24,7 +28,7 @@ _OPEN_SIZES = ("moe_tensor_parallel_size", "moe_expert_parallel_size", "moe_clus
 
 class KvCacheOptions(Struct, frozen=True):
     free_gpu_memory_fraction: Fraction | None = None  # resource_manager.py asserts that it is under 1.
-    dtype: Literal["auto", "fp8", "nvfp4"] = "auto"
+    dtype: str = "auto"
     max_tokens: Count | None = None
     max_gpu_total_bytes: Annotated[int, Meta(ge=0, le=2**62)] = 0
     max_attention_window: _Counts | None = None
@@ -34,12 +38,12 @@ class KvCacheOptions(Struct, frozen=True):
 
 
 class LoadBalancerOptions(Struct, frozen=True):
-    num_slots: Count | None = None
+    num_slots: Size | None = None
     initial_global_assignments: dict[str, tuple[Size, ...]] | None = None
 
 
 class MoeOptions(Struct, frozen=True):
-    backend: Literal["AUTO", "CUTLASS", "CUTEDSL", "WIDEEP", "TRTLLM", "DEEPGEMM", "VANILLA", "TRITON"] = "AUTO"
+    backend: str = "AUTO"
     max_num_tokens: Count | None = None
     load_balancer: LoadBalancerOptions | str | None = None  # Text names a file.
 
@@ -82,7 +86,8 @@ class Options(Struct, frozen=True):
 
     @property
     def attention_backend(self) -> str:
-        return self.attn_backend.upper()
+        """`get_attention_backend` takes any name that it does not know for TRTLLM."""
+        return self.attn_backend.upper() if self.attn_backend.upper() in ATTENTION_BACKENDS else "TRTLLM"
 
     @property
     def speculation(self) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,12 +16,11 @@ from trtllm_lens.backends.pytorch.keys import TENSORRT_KEYS
 from trtllm_lens.backends.pytorch.line import ServeLine, read_line
 from trtllm_lens.backends.pytorch.named_files import with_draft_config, with_load_balancer
 from trtllm_lens.backends.pytorch.options import lookup, with_options
-from trtllm_lens.backends.pytorch.releases import chosen_release
 from trtllm_lens.backends.pytorch.rules import error_codes
+from trtllm_lens.backends.pytorch.rules.kernels import check_gpu_kernels
 from trtllm_lens.backends.pytorch.what_if import requantized, with_plain_cache
 from trtllm_lens.errors import BuildError, InputError
 from trtllm_lens.graph.network import DEFINITION
-from trtllm_lens.headless.installation import users_copy
 from trtllm_lens.spec import hub
 from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.spec.hub import read_model_files
@@ -60,12 +58,12 @@ class ServeRequest(Request):
 
 
 def serve_request(source: Any, arguments: Mapping[str, Any], gpu: Gpu | None = None, verbose: bool = False) -> Request:
-    """`arguments` are the flags by name. As in `trtllm-serve`, the YAML file wins, and PyTorch is the default."""
-    line = read_line(arguments, _release_keys(arguments.get("trtllm_source")))
+    """`arguments` are the flags by name. As in `trtllm-serve`, PyTorch is the default."""
+    line = read_line(arguments)
     flagged = line.others.pop("backend", PYTORCH)
     backend = backend_name(line.options.pop("backend", None) or flagged)
     named = {name: line.others.pop(name) for name in MODEL_NAMES if name in line.others}
-    model = _at_revision(name_model(line.options.pop("model", source), named), line.options.pop("revision", None))
+    model = _at_revision(_served_model(source, named, line), line.options.pop("revision", None))
     if backend == PYTORCH:
         return _request(model, line, gpu, verbose)
     from trtllm_lens.backends.tensorrt.serving import served_engine_request
@@ -73,14 +71,18 @@ def serve_request(source: Any, arguments: Mapping[str, Any], gpu: Gpu | None = N
     return served_engine_request(model, line, verbose)
 
 
-def _release_keys(source: str | None) -> set[str]:
-    """Another release has other options, and they are for it to judge."""
-    installation = users_copy(source)
-    try:
-        text = (installation.root / "tensorrt_llm/llmapi/llm_args.py").read_text("utf-8") if installation else ""
-    except (OSError, ValueError):
-        text = ""
-    return set(re.findall(r"^    ([a-z]\w*):", text, re.MULTILINE))
+def _served_model(source: Any, named: Mapping[str, Any], line: ServeLine) -> NamedModel:
+    """The command's model, or the one that its YAML file names."""
+    written = line.options.pop("model", None)
+    if written is None or source is None or written == str(source):
+        return name_model(written or source, named)
+    setting = f"{line.file or 'config'} sets model to {written[:200]}"
+    if line.release.typed_flags_win:
+        note = Note("model", "overridden", f"{setting}, but the command's model wins, and is the one that is checked.")
+    else:
+        note = Note("model", "overridden", f"{setting}, which wins over the command's, and is the one that is checked.")
+    model = name_model(source if line.release.typed_flags_win else written, named)
+    return model._replace(notes=(*model.notes, note))
 
 
 def _at_revision(model: NamedModel, revision: Any) -> NamedModel:
@@ -100,7 +102,6 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
     options = _with_cache_type(line.options, cache_algo)
     if cache_algo and not algo_named(str(cache_algo)):
         config = with_plain_cache(config, notes)
-    release = chosen_release(flags)
     if support := why_the_definition(flags, ModelSpec.read(config).architecture):
         notes.append(support)
         flags["frontend"] = DEFINITION
@@ -116,7 +117,7 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
         problem = f"{line.file or 'config'}: {keys[0]} is an option of the TensorRT back end."
         raise InputError(f"{problem} Remove it, or add --backend tensorrt.")
     config, options = with_draft_config(config, options, notes), with_load_balancer(options, notes)
-    deployment = Serving.read(config, options, gpu or ASSUMED_GPUS[0], line.in_file, origin, release)
+    deployment = Serving.read(config, options, gpu or ASSUMED_GPUS[0], line.in_file, origin, line.release)
     require_sizes(overridden(config, deployment.options.model_kwargs), origin)
     deployment = replace(deployment, server_options=line.server_options)
     if gpu is None:
@@ -135,7 +136,12 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
 
 def assumed_gpu(deployment: Serving) -> Gpu:
     """The GPU to record for where none is named: the first that has the kernels."""
-    return min(ASSUMED_GPUS, key=lambda gpu: len(error_codes(deployment.on(gpu))))
+    return min(ASSUMED_GPUS, key=lambda gpu: _lacks(deployment.on(gpu)))
+
+
+def _lacks(deployment: Serving) -> tuple[int, int]:
+    """Its errors, and then the kernels that it does without."""
+    return len(error_codes(deployment)), len(list(check_gpu_kernels(deployment)))
 
 
 def _with_cache_type(options: Mapping[str, Any], algo: Any) -> dict[str, Any]:

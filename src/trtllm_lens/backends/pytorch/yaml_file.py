@@ -15,15 +15,28 @@ MAX_VALUES = 200_000
 MAX_DEPTH = 20
 
 
-def read_yaml(path: StrPath) -> tuple[dict[str, Any], list[Note]]:
+def read_yaml(path: StrPath, may_be_empty: bool = False) -> tuple[dict[str, Any], list[Note]]:
     """The file's one mapping, and what there is to say of how it is written."""
+    value, notes = _load(read_bytes(path, MAX_BYTES), str(path))
+    if value is None and not may_be_empty:
+        raise InputError(f"{path} holds no options, and trtllm-serve stops on such a file. Write {{}} in it.")
+    if not isinstance(value, dict | None):
+        raise InputError(f"{path} holds no mapping. Write one `key: value` on each line, with a space after the colon.")
+    return plain_options(value or {}, str(path)), notes
+
+
+def read_yaml_value(text: str, origin: str) -> Any:
+    """One value, as it would stand in such a file."""
+    return plain_options(_load(text.encode(errors="backslashreplace"), origin)[0], origin)
+
+
+def _load(data: bytes, path: str) -> tuple[Any, list[Note]]:
     import yaml
 
-    data = read_bytes(path, MAX_BYTES)
     try:
         loader = yaml.SafeLoader(data.decode())  # UTF-8, as trtllm-serve reads it.
         root = loader.get_single_node()
-        notes = _inspect(root, str(path)) if root else []
+        notes = _inspect(root, path) if root else []
         value = loader.construct_document(root) if root else None
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
@@ -40,11 +53,7 @@ def read_yaml(path: StrPath) -> tuple[dict[str, Any], list[Note]]:
         raise InputError(f"{path} nests more than {MAX_DEPTH} levels deep. Check that it is the right file.") from None
     except (ValueError, AttributeError, KeyError, OverflowError) as error:  # Such as a date that does not exist.
         raise InputError(f"{path} holds a value that YAML cannot read ({str(error)[:80]}). Put it in quotes.") from None
-    if value is None:
-        raise InputError(f"{path} holds no options, and trtllm-serve stops on such a file. Write {{}} in it.")
-    if not isinstance(value, dict):
-        raise InputError(f"{path} holds no mapping. Write one `key: value` on each line, with a space after the colon.")
-    return plain_options(value, str(path)), notes
+    return value, notes
 
 
 def _inspect(root: Any, path: str) -> list[Note]:

@@ -22,7 +22,9 @@ __all__ = [
     "ServeRelease",
     "chosen_release",
     "is_same",
+    "known_releases",
     "later_releases",
+    "may_be_later",
     "named_release",
     "perhaps",
     "release_at",
@@ -32,14 +34,14 @@ OF_OLD_FILES = "1.3.0rc3"  # The release of a stored network that names none.
 _OLDEST = Version.parse("1.0.0rc0")
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def release_at(version: str) -> ServeRelease:
     """The record for any version text, with the differences that it is known to have."""
     known = [entry for entry in HISTORY if Version.parse(entry.since) <= _number(version)]
     return functools.reduce(ServeRelease.after, known, ServeRelease(version=version))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=256)
 def perhaps(release: ServeRelease) -> ServeRelease:
     """The release with the differences, too, that it may have. It is the same one where none is in doubt."""
     number = _number(release.version)
@@ -47,10 +49,18 @@ def perhaps(release: ServeRelease) -> ServeRelease:
     return functools.reduce(ServeRelease.after, in_doubt, release)
 
 
+def known_releases() -> list[ServeRelease]:
+    """The first, and each one in which something changed, oldest first."""
+    return [release_at(version) for version in dict.fromkeys(["1.0.0", *(entry.since for entry in HISTORY)])]
+
+
 def later_releases(release: ServeRelease) -> list[ServeRelease]:
-    """Those after it in which something changed, oldest first."""
-    versions = dict.fromkeys(entry.since for entry in HISTORY)
-    return [release_at(version) for version in versions if Version.parse(version) > _number(release.version)]
+    return [other for other in known_releases() if _number(other.version) > _number(release.version)]
+
+
+def may_be_later(release: ServeRelease) -> bool:
+    """Whether the user's release may be later than all that are known here."""
+    return release.is_assumed or _number(release.version) > _number(NEWEST.version)
 
 
 def named_release(given: object) -> ServeRelease:

@@ -4,21 +4,62 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-# `register_auto_model` in _torch/models, less the drafts and the encoders.
+from trtllm_lens.backends.pytorch.releases.option_types import FIRST_OPTIONS, Table, each
+from trtllm_lens.spec.quantization import BLOCK_FP8, NVFP4
+
+# `register_auto_model` in _torch/models, less the drafts, the encoders and what history.py adds.
 _REGISTERED = """
-    DeciLMForCausalLM DeepseekV32ForCausalLM DeepseekV3ForCausalLM Exaone4ForCausalLM ExaoneMoEForCausalLM
-    Gemma3ForCausalLM Gemma3ForConditionalGeneration Glm4MoeForCausalLM GptOssForCausalLM HCXVisionForCausalLM
-    HunYuanDenseV1ForCausalLM HunYuanMoEV1ForCausalLM Llama4ForConditionalGeneration LlamaForCausalLM
-    LlavaNextForConditionalGeneration MiniMaxM2ForCausalLM Mistral3ForConditionalGeneration MistralForCausalLM
-    MistralLarge3ForCausalLM MixtralForCausalLM MllamaForConditionalGeneration NemotronForCausalLM NemotronHForCausalLM
-    NemotronH_Nano_VL_V2 Phi3ForCausalLM Phi4MMForCausalLM PixtralForConditionalGeneration Qwen2ForCausalLM
-    Qwen2MoeForCausalLM Qwen2VLForConditionalGeneration Qwen2_5_VLForConditionalGeneration Qwen3ForCausalLM
-    Qwen3MoeForCausalLM Qwen3NextForCausalLM Qwen3VLForConditionalGeneration Qwen3VLMoeForConditionalGeneration
-    SeedOssForCausalLM Starcoder2ForCausalLM
+    DeciLMForCausalLM DeepseekV3ForCausalLM Exaone4ForCausalLM Gemma3ForCausalLM Gemma3ForConditionalGeneration
+    HCXVisionForCausalLM Llama4ForConditionalGeneration LlamaForCausalLM LlavaNextForConditionalGeneration
+    MistralForCausalLM MixtralForCausalLM MllamaForConditionalGeneration NemotronForCausalLM NemotronHForCausalLM
+    Phi3ForCausalLM Phi4MMForCausalLM Qwen2ForCausalLM Qwen2MoeForCausalLM Qwen2VLForConditionalGeneration
+    Qwen2_5_VLForConditionalGeneration Qwen3ForCausalLM Qwen3MoeForCausalLM Mistral3ForConditionalGeneration
 """
+_FLAGS = {
+    **each(int, "port num_postprocess_workers"),
+    **each(str, "host tokenizer reasoning_parser metadata_server_config_file server_role"),
+    "fail_fast_on_attention_window_too_large": bool,
+}
+
+Sms = tuple[int, ...]  # The SM numbers that a kernel exists for.
+ALL_SMS = (80, 86, 89, 90, 100, 103, 120, 121)  # All that attention takes (fmhaRunner.cpp).
+FROM_ADA = ALL_SMS[2:]
+BLACKWELL = (100, 103, 120, 121)
+DATA_CENTRE_BLACKWELL = (100, 103)
+HOPPER = (90,)
+
+_LINEAR_KERNELS = {
+    "FP8": FROM_ADA,
+    "FP8_PER_CHANNEL_PER_TOKEN": FROM_ADA,
+    "W4A8_AWQ": FROM_ADA,
+    BLOCK_FP8: (89, 90, 100, 103, 120),  # thop/fp8BlockScalingGemm.cpp
+    NVFP4: BLACKWELL,  # fp4_gemm_template.h
+    "W4A8_NVFP4_FP8": BLACKWELL,
+    "W4A8_MXFP4_FP8": BLACKWELL,  # Both call that FP4 GEMM too (_torch/modules/linear.py).
+    "W4A8_MXFP4_MXFP8": BLACKWELL,
+}
+# From each back end's `can_implement`. CUTLASS's leaves out SM 120, for which moe_gemm_template_dispatch.h has FP4.
+_CUTLASS = {
+    "": ALL_SMS,
+    "W8A16": ALL_SMS,
+    "FP8": FROM_ADA,
+    BLOCK_FP8: HOPPER,
+    "W4A8_AWQ": (89, 90),
+    "W4A16_MXFP4": HOPPER,
+    **dict.fromkeys((NVFP4, "W4A8_MXFP4_FP8", "W4A8_MXFP4_MXFP8"), BLACKWELL),
+}
+_FP4 = (NVFP4, "W4A8_NVFP4_FP8", "W4A16_MXFP4", "W4A8_MXFP4_FP8", "W4A8_MXFP4_MXFP8")
+_EXPERT_KERNELS: dict[str, Mapping[str, Sms]] = {
+    "CUTLASS": _CUTLASS,
+    "TRTLLM": dict.fromkeys((BLOCK_FP8, *_FP4), DATA_CENTRE_BLACKWELL),
+    "DEEPGEMM": {BLOCK_FP8: DATA_CENTRE_BLACKWELL},
+    "TRITON": dict.fromkeys(("", "FP8", "W4A16_MXFP4", "W4A8_MXFP4_FP8"), HOPPER),
+    "CUTEDSL": {NVFP4: DATA_CENTRE_BLACKWELL, BLOCK_FP8: (90, 100, 103)},
+    "WIDEEP": {**{algo: _CUTLASS[algo] for algo in ("", "FP8", NVFP4, "W4A8_AWQ")}, BLOCK_FP8: (90, 100, 103)},
+}
 
 # Their files make the `Embedding` with no `tensor_parallel_mode`, so every rank holds all of it.
 _WHOLE_EMBEDDING = """
@@ -59,9 +100,33 @@ class ServeRelease:
     version: str
     is_assumed: bool = False  # The user has named no release, and has none.
 
-    architectures: frozenset[str] = frozenset(_REGISTERED.split())
+    # Its command line and its YAML file. A flag that flags.py describes, and no release lists, is in all of them.
+    flags: Mapping[str, type | None] = field(default_factory=_FLAGS.copy)
+    options: Table = field(default_factory=FIRST_OPTIONS.copy)
     typed_flags_win: bool = False  # Over the YAML file.
-    turns_block_reuse_off: bool = False  # For a model with a recurrent state.
+    takes_empty_file: bool = False
+    takes_any_graph_sizes: bool = False  # Before, those beside a max_batch_size must be the ones that it would make.
+    never_null: tuple[str, ...] = (  # The groups that the command makes an object of itself.
+        *("kv_cache_config", "moe_config", "speculative_config", "lora_config", "nvfp4_gemm_config"),
+        *("attention_dp_config", "sparse_attention_config"),
+    )
+
+    # Its models and kernels.
+    architectures: frozenset[str] = frozenset(_REGISTERED.split())
+    attention_sms: Sms = tuple(sm for sm in ALL_SMS if sm != 103)
+    linear_kernels: Mapping[str, Sms] = field(default_factory=_LINEAR_KERNELS.copy)  # By algorithm.
+    expert_kernels: Mapping[str, Mapping[str, Sms]] = field(default_factory=_EXPERT_KERNELS.copy)  # And by back end.
+    # What AUTO stands for in place of CUTLASS, by architecture or else by algorithm, and by SM.
+    auto_expert_backends: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
+    falls_back_to_cutlass: bool = False  # From any expert back end that has no kernel.
+    widens_nvfp4: Mapping[str, Sms] = field(default_factory=dict)  # By architecture, where it does so unasked.
+
+    # Its caches.
+    overrides_cache_type: bool = False  # kv_cache_config.dtype may differ from the checkpoint's.
+    turns_block_reuse_off: bool = False  # For a model with a recurrent state, unless it is asked for.
+    reuses_recurrent_state: bool = False  # It takes block reuse for such a model, and uses it with snapshots.
+
+    # Its speculation.
     mtp_reads_max_draft_len: bool = False  # Before, num_nextn_predict_layers is the number of draft tokens.
     # `MTPForCausalLM` in modeling_speculative.py. With none listed, any model that has such a block may use it.
     mtp_model_types: tuple[str, ...] = ("deepseek_v3", "deepseek_v32", "glm4_moe", "exaone_moe", "nemotron_h")

@@ -32,6 +32,8 @@ RULES = (
     sharding.check_recurrent_shards,
     load_balancer.check_load_balancer,
     speculation.check_speculation,
+    executor.check_cache_type,
+    executor.check_block_reuse,
     executor.check_combinations,
     executor.check_unheeded,
     executor.check_limits,

@@ -35,16 +35,22 @@ def dated(rule: Rule, deployment: Serving) -> Iterator[Finding]:
         clearing = (x for x in later_releases(release) if not _is_among(finding, _errors(rule, deployment, x)))
         later = next(clearing, None)
         if not _is_among(finding, possible):
-            message = f"{finding.message} {doubt}{f': it is gone by {later.version}' if later else ''}."
+            message = f"{finding.message} {doubt}{f': it changed by {later.version}' if later else ''}."
             yield replace(finding, severity="warning", message=message)
         elif later:
-            message = f"{finding.message} That holds for {release.version}, and is gone by {later.version}."
+            message = f"{finding.message} {_holds_until(finding, release, later)}"
             yield replace(finding, message=message, changes=(*finding.changes, Change(release=later.version)))
         else:
             yield finding
     for error in possible:
         if not _is_among(error, findings):
             yield replace(error, severity="warning", message=f"{error.message} {doubt}.")
+
+
+def _holds_until(error: Finding, release: ServeRelease, later: ServeRelease) -> str:
+    if release.version in error.message:
+        return f"That changed by {later.version}."
+    return f"That holds for {release.version}, and changed by {later.version}."
 
 
 def _errors(rule: Rule, deployment: Serving, release: ServeRelease) -> list[Finding]:

@@ -4,28 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from trtllm_lens.backends.pytorch.deployment import EXPERTS, MIXER, Serving
+from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, Serving
 from trtllm_lens.backends.pytorch.options import DEFAULT_MAX_NUM_TOKENS
 from trtllm_lens.results import Finding
 
 _CHUNKED_LATENT_SMS = (90, 100, 103, 120)  # py_executor_creator.py
 
 
+def check_cache_type(deployment: Serving) -> Iterator[Finding]:
+    """`validate_and_set_kv_cache_quant` in pyexecutor/model_loader.py."""
+    stored, release = deployment.quantization.kv_cache_algo, deployment.release
+    if stored and deployment.kv_cache_algo != stored and not release.overrides_cache_type:
+        wanted = deployment.options.kv_cache_config.dtype
+        message = f"kv_cache_config.dtype is {wanted}, and the checkpoint's KV cache is {stored}. They must agree."
+        yield Finding("kv-cache-type", "error", "", message)
+
+
+def check_block_reuse(deployment: Serving) -> Iterator[Finding]:
+    """mamba_cache_manager.py asserts that it is off, until a release can keep snapshots of the state."""
+    options, release = deployment.options, deployment.release
+    if not deployment.model.recurrence or options.attention_backend.startswith("FLASHINFER"):
+        return
+    is_asked_for = "kv_cache_config.enable_block_reuse" in deployment.given
+    is_on = options.kv_cache_config.enable_block_reuse and (is_asked_for or not release.turns_block_reuse_off)
+    if is_on and not release.reuses_recurrent_state:
+        message = "A model with a recurrent state cannot reuse KV blocks, and kv_cache_config.enable_block_reuse is on."
+        yield Finding("block-reuse", "error", MIXER, message, "Set it to false in the YAML file.")
+
+
 def check_combinations(deployment: Serving) -> Iterator[Finding]:
     parallelism, limits = deployment.parallelism, deployment.limits
     model, options, given = deployment.model, deployment.options, deployment.stated
-    if (
-        deployment.quantization.kv_cache_algo and deployment.kv_cache_algo != deployment.quantization.kv_cache_algo
-    ):  # model_loader.py
-        stated = deployment.quantization.kv_cache_algo
-        message = (
-            f"kv_cache_config.dtype is {options.kv_cache_config.dtype}, and the checkpoint's KV cache is {stated}."
-        )
-        yield Finding("kv-cache-type", "error", "", message)
-    reuses = options.kv_cache_config.enable_block_reuse and not options.attention_backend.startswith("FLASHINFER")
-    if model.recurrence and reuses and not deployment.release.turns_block_reuse_off:  # mamba_cache_manager.py
-        message = "A model with a recurrent state cannot reuse KV blocks, and kv_cache_config.enable_block_reuse is on."
-        yield Finding("block-reuse", "error", MIXER, message, "Set it to false in the YAML file.")
     if model.recurrence and limits.max_beam_width > 1:  # pyexecutor/_util.py
         message = f"A model with a recurrent state has no beam search, and max_beam_width is {limits.max_beam_width}."
         yield Finding("flag-conflict", "error", MIXER, message, "Use --max_beam_width 1.")
@@ -55,6 +64,9 @@ def check_unheeded(deployment: Serving) -> Iterator[Finding]:
             f"{deployment.expert_algo or 'unquantized'} experts, so {deployment.expert_backend} runs."
         )
         yield Finding("flag-overridden", "warning", EXPERTS, message, "Remove the option.")
+    if options.attn_backend.upper() != options.attention_backend:
+        message = f"attn_backend {options.attn_backend[:60]} is not known to {deployment.release}, so TRTLLM runs."
+        yield Finding("flag-overridden", "warning", ATTENTION, message, "Use TRTLLM, FLASHINFER or VANILLA.")
     if model.heads and not model.experts and parallelism.moe_ep_size > 1:
         yield Finding("flag-no-effect", "warning", "", "ep_size has no effect: the model has no experts.", "Remove it.")
     if options.enable_chunked_prefill and model.latent and deployment.gpu.sm not in _CHUNKED_LATENT_SMS:
