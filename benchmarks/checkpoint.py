@@ -9,15 +9,13 @@ import tempfile
 import timeit
 from pathlib import Path
 
-from measure import ROOT, command, measure, report
+from measure import LLAMA_70B, ROOT, lens, measure, report
 
 from trtllm_lens.backends.tensorrt.checkpoint.check import check_shards
 from trtllm_lens.backends.tensorrt.checkpoint.source import read_model_config, read_source
 
 sys.path.append(str(ROOT / "tests"))
 from sparse_checkpoints import write_checkpoint
-
-LLAMA_70B = ROOT / "examples" / "llama2-70b-tp8" / "config.json"
 
 
 def time_check(name: str, folder: Path, runs: int, **overrides: object) -> None:
@@ -35,7 +33,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = write_checkpoint(Path(scratch, "float16"), read_model_config(LLAMA_70B))
         quantized = write_checkpoint(Path(scratch, "fp8"), read_source(LLAMA_70B, {"quant_algo": "FP8"}).config)
-        dry_run = [command("trtllm-build"), "--gemm_plugin", "auto", "--dry-run"]
+        dry_run = lens("build", "--gemm_plugin", "auto", "--dry-run")
         without = measure([*dry_run, "--model_config", LLAMA_70B], runs)
         checked = measure([*dry_run, "--checkpoint_dir", folder], runs)
         report("Llama-2-70B TP8, config alone", without)

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure import command, measure, report
+from measure import lens, measure, report
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M", "openai-community/gpt2")
 TOKENS = list(range(1000, 1128))
@@ -43,11 +43,11 @@ def hooks(name: str, folder: Path) -> None:
 
 
 def comparison(name: str, folder: Path) -> None:
-    lens, tokens = command("trtllm-lens"), ",".join(map(str, TOKENS))
+    tokens = ",".join(map(str, TOKENS))
     for dtype in ("float32", "bfloat16"):
-        measure([lens, "trace", name, "--tokens", tokens, "--dtype", dtype, "--quiet", "--out", folder / dtype], runs=1)
+        measure(lens("trace", name, "--tokens", tokens, "--dtype", dtype, "--quiet", "--out", folder / dtype), runs=1)
     sizes = [path.stat().st_size / 1e6 for path in folder.glob("*float*/**/*.safetensors")]
-    cost = measure([lens, "compare", folder / "float32", folder / "bfloat16"], runs=3)
+    cost = measure(lens("compare", folder / "float32", folder / "bfloat16"), runs=3)
     report(f"{name}, compare", cost, f"traces of {sum(sizes):.0f} MB, largest tensor {max(sizes):.0f} MB")
 
 

@@ -12,8 +12,7 @@ import tempfile
 from pathlib import Path
 
 import onnx
-from dry_run import LLAMA_70B, dry_run
-from measure import command, measure, once, report
+from measure import LLAMA_70B, dry_run, lens, measure, once, report
 from playwright.sync_api import Browser, sync_playwright
 
 # The second animation frame starts only when the first has been painted.
@@ -79,7 +78,7 @@ def compare_flat(folder: Path, count: int, runs: int) -> None:
     """The picture and the page in turns, by CPU time, which the host's load changes least."""
     model = folder / "flat.onnx"
     write_flat(model, count)
-    view = [command("trtllm-lens"), "view", model, "-o"]
+    view = lens("view", model, "-o")
     costs = [[once([*view, name]) for name in ("flat.svg", "flat.html")] for _ in range(runs)]
     picture, page = (statistics.median(cost.cpu_seconds for cost in column) for column in zip(*costs, strict=True))
     times = f"SVG {picture:.2f} s, page {page:.2f} s of CPU and {costs[0][1].megabytes:.0f} MB: {page / picture:.1f}×"
@@ -102,7 +101,7 @@ def main() -> None:
         chromium = shutil.which("chromium") or sys.exit("This needs chromium on the PATH.")
         if not args.page:
             subprocess.run(dry_run(LLAMA_70B, "--output_dir", folder), check=True, capture_output=True)
-            report("view --html, 8 saved ranks", measure([command("trtllm-lens"), "view", folder, "--html"], runs))
+            report("view --html, 8 saved ranks", measure(lens("view", folder, "--html"), runs))
         with sync_playwright() as playwright:
             browser = playwright.chromium.launch(executable_path=chromium)
             show((args.page or Path(folder, "index.html")).absolute(), browser, runs)

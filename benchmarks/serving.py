@@ -9,7 +9,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from measure import command, measure, report
+from measure import lens, measure, report
 
 IMPORT = """
 import gc, os, pathlib, sys
@@ -32,7 +32,7 @@ def main() -> None:
     line = ["trtllm-serve", args.model.resolve(), "--tp_size", "8", "--ep_size", "8", "--gpu", "H200"]
     alone = measure([sys.executable, "-c", IMPORT, source], args.runs)
     report("Importing the release", alone)
-    whole = measure([command("trtllm-lens"), *line, "--trtllm-source", source], args.runs)
+    whole = measure(lens(*line, "--trtllm-source", source), args.runs)
     ratios = (
         f"{whole.seconds / alone.seconds:.1f}× the import, {whole.cpu_seconds / alone.cpu_seconds:.1f}× in CPU time"
     )

@@ -3,15 +3,13 @@
 import dataclasses
 from collections import Counter
 
+from derived_ranks import written, written_whole
 from embedded_models import TINY_LLAMA, sharded
 from model_draws import draw
-from small_models import FIRST, contents
+from small_models import FIRST
 
 from trtllm_lens import BuildConfig, LensError, LLaMAForCausalLM
-from trtllm_lens.api.run import Job, run
 from trtllm_lens.backends.tensorrt.frontends import build_request
-from trtllm_lens.builder.rank import Pictures
-from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.file import encode
 
 
@@ -59,23 +57,11 @@ def test_derived_networks_equal_whole_ones_over_layouts_quantization_and_lora():
     assert all(seen[name] for name in ("whole", "Lora", "MixtureOfExperts", "Recv", "CpSplit", "QUANTIZE"))
 
 
-def written(request, folder):
-    result = run(lambda: Job(request, output_dir=folder, pictures=Pictures(folder)))
-    return contents(folder), result.verdict, [rank.review for rank in result.ranks]
-
-
-def assert_same_files(request, folder, monkeypatch):
-    quick = written(request, folder / "quick")
-    with monkeypatch.context() as patch:
-        patch.setattr(Facts, "_is_twin_of", lambda *_: False)
-        assert quick == written(dataclasses.replace(request, shortcuts=False), folder / "whole")
-
-
-def test_every_file_equals_that_of_a_run_with_no_shortcut(tmp_path, monkeypatch):
+def test_every_file_equals_that_of_a_run_with_no_shortcut():
     requests = [request for request, _ in sharded_draws(range(100, 114))]
     assert len(requests) > 4
-    for number, request in enumerate(requests):
-        assert_same_files(request, tmp_path / str(number), monkeypatch)
+    for request in requests:
+        assert written(request) == written_whole(request)
 
 
 def test_a_stage_is_defined_once():
