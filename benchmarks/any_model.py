@@ -1,4 +1,4 @@
-"""Draw and check every published config from its transformers definition. The figures are in docs/any-model.md.
+"""Draw and check every published config from its transformers definition. The figures are in docs/validation.md.
 
 python benchmarks/any_model.py SHARED [--pictures DIR]     the models, and the references, in one process
 python benchmarks/any_model.py SHARED --time NAME ...      8 ranks with pictures, against importing the model

@@ -1,4 +1,4 @@
-"""The memory that is predicted, against public logs. It prints the table of docs/memory.md.
+"""The memory that is predicted, against public logs. It prints the table of docs/validation.md.
 
 Weights are to be within 2%. KV tokens are to be within 10%, and never over by more than 5%.
 The rows of the PyTorch back end need a TensorRT-LLM: give `--trtllm-source`, or they are left out.

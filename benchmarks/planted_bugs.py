@@ -1,4 +1,4 @@
-"""What `compare` finds and misses in pretrained models: the figures of docs/compare.md.
+"""What `compare` finds and misses in pretrained models: the figures of docs/validation.md.
 
     python benchmarks/planted_bugs.py [--seed N] [--only clean,bugs,smallest,fp8,isolate] [MODEL ...]
 

@@ -1,4 +1,4 @@
-"""A Llama written TensorRT-LLM's way: its names, fused projections, packed tokens. One line is wrong: see hunt.md.
+"""A Llama written TensorRT-LLM's way: its names, fused projections, packed tokens. One line is wrong.
 
 python docs/port.py MODEL PROMPT
 """

@@ -91,7 +91,8 @@ class MemoryPart(Struct, frozen=True):
     settings: tuple[str, ...] = ()
 
 
-# docs/memory.md says where both come from.
+# An H100 has 81,559 MiB in nvidia-smi, and 79.10 GiB for CUDA. The context is what the other figures of the sample log
+# in TensorRT-LLM's memory.md leave unexplained.
 _DRIVER = MemoryPart("driver's reserve", 560 << 20)
 _CONTEXT = MemoryPart("CUDA context", 768 << 20)
 RESERVE_BYTES = _DRIVER.bytes + _CONTEXT.bytes

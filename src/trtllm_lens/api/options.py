@@ -7,7 +7,7 @@ import importlib.util
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from trtllm_lens.analysis.codes import CODES
+from trtllm_lens.analysis.codes import known_codes
 from trtllm_lens.analysis.verdict import Policy
 from trtllm_lens.backends.lines import FRONTEND_FLAGS
 from trtllm_lens.errors import InputError
@@ -46,8 +46,8 @@ def read_policy(
     words = [ignore] if isinstance(ignore, str) else ignore or ()
     ignored = [code.strip().lower().replace("_", "-") for word in words for code in str(word).split(",")]
     for code in ignored:
-        if code not in CODES:
-            close = difflib.get_close_matches(code, CODES, n=1)
+        if code not in known_codes():
+            close = difflib.get_close_matches(code, known_codes(), n=1)
             fix = f"Did you mean {close[0]}?" if close else "Use the code that a finding shows in brackets."
             raise InputError(f"--ignore {code[:60]} is not the code of a finding. {fix}")
     return Policy(None if gpu is None else find_gpu(str(gpu)), bool(strict), frozenset(ignored), usage=usage)

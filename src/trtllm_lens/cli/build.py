@@ -23,11 +23,10 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s (--checkpoint_dir DIR | --model_config FILE) --dry-run [--visualize-network] [flags]"
-    parser.epilog = "Every flag is taken with dashes or with underscores: --dry-run, --dry_run."
     group = parser.add_argument_group("dry run")
-    group.add_argument("--dry_run", action="store_true", help="do everything but build and write the engine")
+    group.add_argument("--dry-run", action="store_true", help="do everything but build and write the engine")
     group.add_argument(
-        "--visualize_network",
+        "--visualize-network",
         nargs="?",
         const=True,
         metavar="DIR",
@@ -35,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--detail", choices=("overview", "layers", "full"), help="what to draw (default: overview)")
     group.add_argument("--focus", metavar="MODULE", help="draw only this module, such as transformer.layers.0.mlp")
-    group.add_argument("--output_dir", default="engine_outputs", metavar="DIR", help="(default: %(default)s)")
+    group.add_argument("--output_dir", default="engine_outputs", metavar="DIR", help="where to write (%(default)s)")
     add_workers_flag(group)
-    group.add_argument("--log_level", choices=LOG_LEVELS, default="info", help="(default: %(default)s)")
+    group.add_argument("--log_level", choices=LOG_LEVELS, default="info", metavar="LEVEL", help="%(choices)s")
     add_check_flags(parser)
     add_kv_fraction_flag(parser)
     add_kernel_flags(parser)

@@ -34,12 +34,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_argument("--plot", metavar="FILE.svg", help="write the error against depth as a picture")
     output.add_argument("--network", metavar="DIR", help="paint the errors on the graphs that a dry run wrote there")
     output.add_argument(
-        "--out", "-o", metavar="DIR", help="where rank{N}.compare.svg goes (default: beside the graphs)"
+        "--output_dir",
+        "--out",
+        "-o",
+        dest="out",
+        metavar="DIR",
+        help="where rank{N}.compare.svg goes (default: beside the graphs)",
     )
     live = parser.add_argument_group("two live models")
     live.add_argument("--isolate", action="store_true", help="A and B are models: rank blocks by the error each adds")
     live_flags.add_live_flags(live)
-    live.add_argument("--candidate-dtype", choices=live_flags.DTYPES, help="B's precision (default: as --dtype)")
+    live.add_argument("--candidate_dtype", choices=live_flags.DTYPES, help="B's precision (default: as --dtype)")
     live.add_argument("--blocks", type=live_flags.regex, metavar="REGEX", help="the whole paths of the modules to rank")
 
 
@@ -79,7 +84,7 @@ def _check(args: argparse.Namespace) -> None:
             fix = "is for traces. Leave it out with --isolate" if args.isolate else "is for live models. Add --isolate"
             raise InputError(f"--{name.replace('_', '-')} {fix}.")
     if args.out and not args.network:
-        raise InputError("--out is where the painted graphs go. Add --network DIR.")
+        raise InputError("--output_dir is where the painted graphs go. Add --network DIR.")
     if args.plot and Path(args.plot).suffix.lower() != ".svg":
         raise InputError(f"--plot {args.plot}: the plot is an SVG. Name a file that ends in .svg.")
     if args.network:

@@ -103,7 +103,7 @@ def require_installed_release(release: object) -> None:
 
 def peek(words: Sequence[str]) -> argparse.Namespace:
     """The few flags that decide who reads the rest of a command line."""
-    parser = Parser(prog="trtllm-build", add_help=False)
+    parser = Parser(prog="trtllm-build")
     parser.add_argument("--dry_run", action="store_true")
     parser.add_argument("--visualize_network", nargs="?", const=True)
     parser.add_argument("--frontend", default="auto")

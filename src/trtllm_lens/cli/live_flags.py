@@ -22,7 +22,7 @@ def add_live_flags(group: argparse._ActionsContainer) -> None:
     group.add_argument("--dtype", choices=DTYPES, help="the precision to run in (default: float32; auto: the model's)")
     group.add_argument("--device", help="a PyTorch device (default: cpu)")
     group.add_argument("--attention", choices=("eager", "sdpa", "flash_attention_2"), help="the attention's kernel")
-    group.add_argument("--trust-remote-code", action="store_true", help="let the model run Python code of its own")
+    group.add_argument("--trust_remote_code", action="store_true", help="let the model run Python code of its own")
 
 
 def source_of(name: str, args: argparse.Namespace, dtype: str | None = None) -> LiveModel:

@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable, Sequence
 from types import ModuleType
 
+from trtllm_lens.cli.help import add_help_flags
 from trtllm_lens.cli.parser import Parser
 from trtllm_lens.errors import LensError, UsageError
 from trtllm_lens.files import NO_ROOM
@@ -63,11 +64,17 @@ def _dispatch(words: Sequence[str]) -> int:
     return 0
 
 
-def _run(name: str, program: str, words: Sequence[str]) -> int:
+def command_named(name: str, program: str) -> tuple[ModuleType, Parser]:
+    """A command's module, and its parser."""
     command = importlib.import_module(f"trtllm_lens.cli.{name.removeprefix('trtllm-')}")
-    parser = Parser(prog=program, description=COMMANDS[name])
-    parser.add_argument("--version", action="version", version=f"trtllm-lens {__version__}")
+    parser = Parser(program, COMMANDS[name])
+    add_help_flags(parser, name)
     command.add_arguments(parser)
+    return command, parser
+
+
+def _run(name: str, program: str, words: Sequence[str]) -> int:
+    command, parser = command_named(name, program)
     if name == "trtllm-serve":  # Its model may stand anywhere among the flags.
         return int(command.run(parser.parse_intermixed(words)))
     if name == "migrate":

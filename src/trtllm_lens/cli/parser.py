@@ -15,6 +15,9 @@ from trtllm_lens.releases.history import removal_notice
 class Parser(argparse.ArgumentParser):
     """Usage errors become UsageError: one line, where argparse would print every flag first."""
 
+    def __init__(self, prog: str, description: str | None = None) -> None:
+        super().__init__(prog, description=description, add_help=False)
+
     def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
         return super().parse_known_args(
             [respelled(word, self._option_string_actions) for word in args or ()], namespace

@@ -19,19 +19,21 @@ _CODE_FLAGS = ("frontend", "trtllm_source", "release")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [serve] MODEL [its flags] [--gpu NAME] [--output_dir DIR] [--trtllm-source DIR]"
+    parser.usage = "%(prog)s [serve] MODEL [its flags] [--gpu NAME] [--output_dir DIR] [--trtllm_source DIR]"
     parser.add_argument("words", nargs="*", metavar="MODEL", help="a Hugging Face folder, config.json or hub id")
     group = parser.add_argument_group("dry run")
-    group.add_argument("--output_dir", default="serve_outputs", metavar="DIR", help="(default: %(default)s)")
+    group.add_argument("--output_dir", default="serve_outputs", metavar="DIR", help="where to write (%(default)s)")
     group.add_argument("--trtllm_source", metavar="DIR", help="run the TensorRT-LLM in this checkout or unpacked wheel")
-    group.add_argument("--frontend", choices=FRONTENDS, help="whose model definitions run (default: auto)")
+    group.add_argument("--frontend", choices=FRONTENDS, metavar="NAME", help="whose definitions run: %(choices)s")
     for name, algos in zip(_WHAT_IF, ("FP8, FP8_BLOCK_SCALES, NVFP4 and others", "FP8 or NVFP4"), strict=True):
         group.add_argument(f"--{name}", metavar="ALGO", help=f"with the model's own definition, what if: {algos}")
     group.add_argument("--release", metavar="X", help="the release to follow (default: yours, or the newest)")
     group.add_argument("--detail", choices=("overview", "layers", "full"), default="overview", help="what to draw")
     group.add_argument("--focus", metavar="MODULE", help="draw only this module, such as model.layers.0.mlp")
     add_workers_flag(group)
-    group.add_argument("--log_level", choices=(*LOG_LEVELS, "trace"), default="info", help="(default: %(default)s)")
+    group.add_argument(
+        "--log_level", choices=(*LOG_LEVELS, "trace"), default="info", metavar="LEVEL", help="%(choices)s"
+    )
     add_check_flags(parser)
     add_cache_flag(parser)
     add_serve_flags(parser, "pytorch")

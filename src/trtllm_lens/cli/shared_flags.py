@@ -84,7 +84,7 @@ def add_kernel_flags(parser: argparse.ArgumentParser) -> None:
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that name a built engine's files."""
     parser.add_argument(
-        "--engine-layers",
+        "--engine_layers",
         metavar="FILE",
         help="lay a built engine's layers over the network: JSON from trtexec --exportLayerInfo or the inspector",
     )

@@ -27,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--steps", type=_positive, metavar="N", help="passes: the prompt, then N-1 tokens (default: 1)"
     )
     running.add_argument("--follow", metavar="TRACE", help="feed the prompt and the tokens that this trace was fed")
-    running.add_argument("--break-at", metavar="MODULE[:STEP]", help="stop in the debugger as this module begins")
+    running.add_argument("--break_at", metavar="MODULE[:STEP]", help="stop in the debugger as this module begins")
     showing = parser.add_argument_group("showing")
     showing.add_argument("--filter", type=regex, metavar="REGEX", help="only modules whose path holds a match")
     lines = showing.add_mutually_exclusive_group()
@@ -35,10 +35,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     lines.add_argument("--profile", action="store_true", help="each module's time and memory, not its values")
     lines.add_argument("--quiet", "-q", action="store_true", help="no line for modules")
     saving = parser.add_argument_group("saving")
-    saving.add_argument("--out", "-o", metavar="DIR", help="save the trace, for `trtllm-lens compare`")
+    saving.add_argument("--output_dir", "--out", "-o", dest="out", metavar="DIR", help="save the trace, for compare")
     saving.add_argument("--format", choices=("safetensors", "pt"), help="pt: TensorRT-LLM's file names")
-    saving.add_argument("--stats-only", action="store_true", help="save shapes and statistics, and no values")
-    saving.add_argument("--max-bytes", type=_size, metavar="SIZE", help="save no more values than this, such as 2G")
+    saving.add_argument("--stats_only", action="store_true", help="save shapes and statistics, and no values")
+    saving.add_argument("--max_bytes", type=_size, metavar="SIZE", help="save no more values than this, such as 2G")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -99,7 +99,7 @@ def _plan(args: argparse.Namespace) -> tuple[list[int] | None, list[int]]:
     """The prompt's tokens if they are given, and those to feed after it."""
     for flag in ("format", "stats_only", "max_bytes"):
         if (value := getattr(args, flag)) is not None and value is not False and not args.out:
-            raise InputError(f"--{flag.replace('_', '-')} says how to save the trace. Add --out DIR.")
+            raise InputError(f"--{flag} says how to save the trace. Add --output_dir DIR.")
     given = args.prompt is not None or args.tokens is not None
     if given == bool(args.follow):
         raise InputError("Give exactly one of --prompt TEXT, --tokens IDS and --follow TRACE.")
@@ -131,10 +131,10 @@ def _break_at(text: str, paths: list[str], steps: int, context: DebuggerContext)
     path = next((path for path in paths if name and name in (path, graph_path(path))), None)
     if path is None:
         raise InputError(
-            f"--break-at {text}: the model has no module {name}. Paths look like {paths[len(paths) // 2]}."
+            f"--break_at {text}: the model has no module {name}. Paths look like {paths[len(paths) // 2]}."
         )
     if step and not (step.isdecimal() and int(step) < steps):
-        raise InputError(f"--break-at {text}: the step must be a number below --steps, which is {steps}.")
+        raise InputError(f"--break_at {text}: the step must be a number below --steps, which is {steps}.")
 
     def stop(module: Any, inputs: Any, ctx: DebuggerContext) -> None:
         if ctx.get_current_module_path() == path and ctx.get_current_step() == int(step or 0):

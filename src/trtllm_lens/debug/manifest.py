@@ -1,4 +1,4 @@
-"""The lines of a trace's `manifest.jsonl`. docs/trace-format.md describes them."""
+"""The lines of a trace's `manifest.jsonl`. docs/formats.md describes them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The network file, `rank{N}.json`: see docs/network-format.md."""
+"""The network file, `rank{N}.json`: see docs/formats.md."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """What each operator means, said once: TensorRT's layer types, TensorRT-LLM's plugins and PyTorch's operators.
 
 Code elsewhere asks `operator_of(layer)` for a kind or a trait, and `fields_of(layer)` for a typed field. It never
-matches a name. docs/adding-an-operator.md shows how to add one.
+matches a name. docs/contributing.md shows how to add one.
 """
 
 from __future__ import annotations

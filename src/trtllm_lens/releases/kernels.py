@@ -1,4 +1,8 @@
-"""Which GPUs a release has each kernel for, and what those kernels take. docs/checks.md gives the sources."""
+"""Which GPUs a release has each kernel for, and what those kernels take.
+
+The sources are those of 0.17.0.dev and 1.3.0rc3, the release notes, and reports 2855, 3347, 4275 and 5018 of
+NVIDIA/TensorRT-LLM. 1.1.0rc6 lacks speculative decoding on SM 100 and 1.3.0rc3 has it, so 1.2 is assumed.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The releases from 0.17.0 to the last with this back end. docs/releases.md says which were run and which were read."""
+"""The releases from 0.17.0 to the last with this back end. docs/validation.md says which of them were run."""
 
 from trtllm_lens.releases import kernels
 from trtllm_lens.releases.allocations import LAST_ALLOCATIONS

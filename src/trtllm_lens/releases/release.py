@@ -1,4 +1,4 @@
-"""All that is known about one release of TensorRT-LLM. docs/adding-a-release.md says how to add one."""
+"""All that is known about one release of TensorRT-LLM. docs/contributing.md says how to add one."""
 
 from __future__ import annotations
 

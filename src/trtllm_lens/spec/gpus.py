@@ -29,7 +29,9 @@ class Gpu(Struct, frozen=True):
         return self.nvlink_domain if self.nvlink_domain > NODE_SIZE else min(self.nvlink_domain, gpus_per_node)
 
 
-# In MiB, as the driver reports it: a card with ECC has less than its name says. docs/memory.md has the sources.
+# In MiB, as the driver reports it: a card with ECC has less than its name says. They are the totals in
+# nvidia-smi listings that users have published, such as github.com/modal-labs/modal-client/pull/2797. The RTX-5050, the
+# RTX-5060-Ti-8GB and the GH200-144GB are given the figure of another card that is sold with the same size.
 _CATALOGUE = {
     "T4": (15360, 75),
     "V100-16GB": (16384, 70),

@@ -1,4 +1,4 @@
-"""All that a deployment holds beside its weights, against the source's sums and the logs of docs/memory.md."""
+"""All that a deployment holds beside its weights, against the source's sums and the logs of docs/validation.md."""
 
 import dataclasses
 import json

@@ -1,4 +1,4 @@
-"""Each GPU's published speeds. Nothing here is fitted. docs/time.md names the sources."""
+"""Each GPU's published speeds. Nothing here is fitted. docs/validation.md says how far they are checked."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What one rank of the PyTorch back end keeps on its GPU. docs/trtllm-serve.md gives the method."""
+"""What one rank of the PyTorch back end keeps on its GPU. docs/checks.md gives the method."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from trtllm_lens.spec.gpus import Gpu
 _ITEM = 2  # The bytes of an activation, in the 16-bit types that the kernels take.
 _LOGIT = 4
 _ALL_REDUCE_BYTES = 4 * 64 << 20  # For each rank (`allocate_allreduce_fusion_workspace`, in plugin/plugin.py).
-# No source gives this. It is fitted to the logs that docs/memory.md marks.
+# No source gives this. It is fitted to the logs that docs/validation.md marks.
 _OUTSIDE_TORCH = MemoryPart("CUDA graphs and libraries", 1280 << 20)
 
 

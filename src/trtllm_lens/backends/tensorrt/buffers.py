@@ -1,4 +1,4 @@
-"""What the C++ run time allocates beside an engine, before it sizes the KV cache. docs/memory.md lists it all."""
+"""What the C++ run time allocates beside an engine, before it sizes the KV cache."""
 
 from __future__ import annotations
 

@@ -116,21 +116,23 @@ def _history(name: str) -> str:
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that decide the network, for every command that builds one."""
-    _add_source(_FlagGroup(parser, "model"))
+    _add_code(_FlagGroup(parser, "whose code"))
+    _add_source(_FlagGroup(parser, "trtllm-build: model"))
     description = "What converting a Hugging Face model would be told. They override a TensorRT-LLM config too."
-    _add_conversion(_FlagGroup(parser, "conversion", description))
+    _add_conversion(_FlagGroup(parser, "trtllm-build: conversion", description))
     description = "Those of quantize.py and convert_checkpoint.py: other ways to say the same."
-    _add_converters(_FlagGroup(parser, "the converters' flags", description))
-    limits = _FlagGroup(parser, "limits")
+    _add_converters(_FlagGroup(parser, "trtllm-build: the converters' flags", description))
+    limits = _FlagGroup(parser, "trtllm-build: limits")
     for name, summary in LIMITS.items():
         limits.value(name, summary, "N", type=int)
-    plugins = _FlagGroup(parser, "plugins", "TYPE is disable, or the type to run in; auto is the model's.")
+    plugins = _FlagGroup(parser, "trtllm-build: plugins", "TYPE is disable, auto or the type to run in.")
     for name, summary in PLUGINS.items():
         plugins.value(name, summary, "TYPE", choices=[option or "disable" for option in PluginConfig.choices(name)])
-    _add_features(_FlagGroup(parser, "features"))
-    _add_outputs(_FlagGroup(parser, "network outputs"))
-    _add_lora(_FlagGroup(parser, "LoRA"))
-    _add_engine(_FlagGroup(parser, "engine build", "These go into config.json and leave the network as it is."))
+    _add_features(_FlagGroup(parser, "trtllm-build: features"))
+    _add_outputs(_FlagGroup(parser, "trtllm-build: network outputs"))
+    _add_lora(_FlagGroup(parser, "trtllm-build: LoRA"))
+    description = "These go into config.json and leave the network as it is."
+    _add_engine(_FlagGroup(parser, "trtllm-build: engine build", description))
 
 
 def model_flags(args: argparse.Namespace) -> dict[str, Any]:
@@ -146,16 +148,16 @@ def model_flag_names() -> frozenset[str]:
     return frozenset(action.dest for action in parser._actions)
 
 
+def _add_code(group: _FlagGroup) -> None:
+    group.value("release", f"the release to follow (default: yours, or {DEFAULT_RELEASE.name} for TensorRT)", "X")
+    group.value("trtllm_source", "run the TensorRT-LLM in this checkout or unpacked wheel, with no GPU", "DIR")
+    group.value("frontend", f"whose definitions run: {', '.join(FRONTENDS)}", "NAME", choices=FRONTENDS)
+
+
 def _add_source(group: _FlagGroup) -> None:
     group.value("checkpoint_dir", "a checkpoint folder; its weights are never loaded", "DIR")
     group.value("model_config", "a TensorRT-LLM or Hugging Face config.json, its folder, or a hub id", "MODEL")
     group.value("build_config", "a JSON file of build settings, in place of the flags for them", "FILE")
-    summary = "whose model definitions run (default: auto, your TensorRT-LLM's if there is one)"
-    group.value("frontend", summary, choices=FRONTENDS)
-    names = ", ".join(release.name for release in FOLLOWED)
-    summary = f"the TensorRT-LLM that the embedded front end follows: {names} (default: {DEFAULT_RELEASE.name})"
-    group.value("release", summary, "X")
-    group.value("trtllm_source", "run the TensorRT-LLM in this checkout or unpacked wheel, with no GPU", "DIR")
     group.value("model_cls_file", "a Python file with a TensorRT-LLM model class of your own", "FILE")
     group.value("model_cls_name", "the class in that file", "NAME")
 

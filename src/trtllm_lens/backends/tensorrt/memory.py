@@ -1,4 +1,4 @@
-"""What one rank of an engine holds on its GPU. See docs/memory.md."""
+"""What one rank of an engine holds on its GPU. See docs/checks.md."""
 
 from __future__ import annotations
 

@@ -1,6 +1,6 @@
 import gzip
 import json
-import re
+import runpy
 
 import pytest
 from embedded_models import TINY_LLAMA, network_of, sharded
@@ -137,9 +137,7 @@ def test_weight_only_precision_quantizes_an_unquantized_checkpoint(tmp_path):
 
 
 def test_the_family_in_the_manual_builds():
-    code, *_ = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "adding-a-family.md").read_text(), re.DOTALL)
-    scope = {}
-    exec(code, scope)
+    scope = runpy.run_path(str(ROOT / "docs" / "gpt_neox.py"))
     config = PretrainedConfig.from_dict(family("llama", architecture="GPTNeoXForCausalLM", rotary_pct=0.25))
     definition = define(scope["GPTNeoXForCausalLM"](config), resolve(config, BuildConfig()).build_config)
     definition.validate()
