@@ -191,6 +191,10 @@ class Backend(ABC, Generic[AnyRequest, AnyDeployment]):
     def inspect(self, facts: Facts, deployment: AnyDeployment) -> Review:
         """The rules that read a network, and its memory."""
 
+    def left_out(self, network: Network, deployment: AnyDeployment) -> tuple[str, ...]:
+        """What the deployment has and the network does not show, each in a few words."""
+        return ()
+
     def check_together(self, reviews: Sequence[Review]) -> Iterable[Finding]:
         """Its own rules across the ranks."""
         return ()

@@ -146,6 +146,8 @@ class Server:
             notes.append(f"A step with {counted(drafts, 'draft token')} gives each user {accepted:g} tokens.{source}")
         elif acceptance_length:
             notes.append("--acceptance_length has no effect without speculative decoding.")
+        if left_out := self.stages[-1].left_out:
+            notes.append(f"The times leave out {'; '.join(left_out)}.")
         return tuple(notes)
 
     def serve(self, input_len: int, output_len: int, users: int, acceptance_length: float | None = None) -> ServingTime:

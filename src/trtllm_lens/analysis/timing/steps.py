@@ -85,6 +85,7 @@ class StepTimer:
         self._curves, self._timed = curves, dict[tuple[Gpu, Workload], _Kernels]()
         deployment = backend_of(network).deployment_of(network)
         self.layout, self.limits, self.stepping = deployment.parallelism, deployment.limits, deployment.stepping
+        self.left_out = backend_of(network).left_out(network, deployment)
 
     def network_of(self, workload: Workload) -> str:
         """Whose layers `layers` counts: "context" for the network's own, or "generation" for the nested one's."""

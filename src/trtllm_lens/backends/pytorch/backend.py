@@ -134,6 +134,9 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
             not_checked=tuple(_not_checked(facts, deployment)),
         )
 
+    def left_out(self, network: Network, deployment: Serving) -> tuple[str, ...]:
+        return tuple(omission.what for omission in find_omissions(network, deployment))
+
     def locate(self, facts: Facts, finding: Finding) -> Finding:
         """A rule names a kind of module. The finding gets the name that this model gives it."""
         layers, kind = facts.network.layers, _KINDS.get(finding.module)

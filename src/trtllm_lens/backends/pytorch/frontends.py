@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from trtllm_lens.backends.base import Frontend, MissingFrontend, Prepared, Request
 from trtllm_lens.backends.pytorch.releases import ServeRelease, chosen_release, is_same
 from trtllm_lens.backends.pytorch.upstream.architectures import registered_architectures
-from trtllm_lens.errors import BuildError, InputError, Unsupported
+from trtllm_lens.errors import BuildError, InputError, NotFound, Unsupported
 from trtllm_lens.graph.network import DEFINITION
 from trtllm_lens.headless.installation import Installation, install_advice, missing_packages, users_copy
 from trtllm_lens.spec.notes import Note
 
+CUSTOM_MODULES = "custom_module_dirs"
 _OTHER_WAY = "Or use --backend tensorrt to judge trtllm-build, which needs no PyTorch."
 
 
@@ -62,8 +65,16 @@ def recording_frontend(flags: Mapping[str, Any], verbose: bool = False) -> Front
         return MissingFrontend(f"{problem} Add --trtllm-source DIR.", version)
     from trtllm_lens.backends.pytorch.upstream.frontend import PytorchFrontend
 
-    upstream = PytorchFrontend(installation, verbose)
+    upstream = PytorchFrontend(installation, verbose, _custom_modules(flags))
     return upstream if frontend == "upstream" else FallbackFrontend(upstream, _definition_frontend(version, verbose))
+
+
+def _custom_modules(flags: Mapping[str, Any]) -> list[str]:
+    given = flags.get(CUSTOM_MODULES) or ()
+    folders = [Path(folder) for folder in ([given] if isinstance(given, str | os.PathLike) else given)]
+    if absent := [folder for folder in folders if not folder.is_dir()]:
+        raise NotFound(f"--{CUSTOM_MODULES} {absent[0]} is no folder. Name that of your package, with its __init__.py.")
+    return [os.fspath(folder.resolve()) for folder in folders]
 
 
 def _definition_frontend(version: str, verbose: bool) -> Frontend:
@@ -87,7 +98,8 @@ def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | No
         return None
     installation = _copy_of(release, flags)
     registered = registered_architectures(installation.root) if installation else None
-    may_serve = not registered or architecture in registered  # With no list to read, its own code must say.
+    # With no list to read, or with the user's own models beside it, its own code must say.
+    may_serve = not registered or architecture in registered or CUSTOM_MODULES in flags
     if installation and may_serve and frontend == "auto" and "quant_algo" not in flags:
         return None
     if architecture in (registered or release.architectures):

@@ -13,7 +13,7 @@ from trtllm_lens.backends.pytorch.releases import release_at
 from trtllm_lens.backends.pytorch.request import serve_request
 from trtllm_lens.graph.file import decode, encode
 from trtllm_lens.headless.installation import from_source
-from trtllm_lens.headless.recording.shortcut import shortened
+from trtllm_lens.headless.shortcut import shortened
 from trtllm_lens.spec.gpus import GPUS
 from trtllm_lens.spec.hub import read_model_files
 

@@ -85,7 +85,8 @@ def test_a_balancers_file_is_not_checked_where_it_is_absent_and_refused_where_it
     ],
 )
 def test_what_cannot_be_drawn_is_named_and_the_rest_is_answered(model, config, words, changes_memory):
-    result = trtllm_lens.check(model, gpu="H100", config=config)
+    result = trtllm_lens.check(model, gpu="H100", config=config, input_len=100, output_len=10, concurrency=1)
+    assert words in result.times[0].caveat
     assert result.ok and result.fit.fits and len(result.memory) == result.ranks[0].review.world_size
     assert any(words in text for text in result.not_checked)
     assert (words in fit_lines(result.verdict)[0]) == changes_memory

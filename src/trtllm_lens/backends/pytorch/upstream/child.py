@@ -12,11 +12,12 @@ from typing import Any
 import msgspec
 
 from trtllm_lens.backends.pytorch.tiny_llama import TINY_LLAMA
+from trtllm_lens.backends.pytorch.upstream.custom_modules import import_custom_modules
 from trtllm_lens.backends.pytorch.upstream.failures import explain_failure, load_failure
 from trtllm_lens.backends.pytorch.upstream.frontend import RecordingOrder
 from trtllm_lens.backends.pytorch.upstream.headless import Headless
 from trtllm_lens.backends.pytorch.upstream.ranks import RankRecorder
-from trtllm_lens.errors import BuildError, LensError, Unsupported
+from trtllm_lens.errors import BuildError, InputError, LensError, Unsupported
 from trtllm_lens.headless.installation import Installation
 from trtllm_lens.headless.process import Answer, cap_memory, serve
 from trtllm_lens.releases import release_of
@@ -24,17 +25,18 @@ from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.spec.hub import CONFIG
 
 
-def main(root: str, version: str, gpu: str, variables: str) -> None:
+def main(root: str, version: str, gpu: str, variables: str, custom_modules: str) -> None:
     """The GPU and the environment are the process's own, as the release reads them while it is imported."""
     os.environ.update(json.loads(variables))
-    server = _OrderServer(Installation(Path(root), release_of(version), True), msgspec.json.decode(gpu, type=Gpu))
+    installation = Installation(Path(root), release_of(version), True)
+    server = _OrderServer(installation, msgspec.json.decode(gpu, type=Gpu), json.loads(custom_modules))
     cap_memory()
     serve(server.record, server.explain)
 
 
 class _OrderServer:
-    def __init__(self, installation: Installation, gpu: Gpu) -> None:
-        self._installation, self._gpu = installation, gpu
+    def __init__(self, installation: Installation, gpu: Gpu, custom_modules: list[str]) -> None:
+        self._installation, self._gpu, self._custom_modules = installation, gpu, custom_modules
         self._headless: Headless | LensError | None = None
         self._recorder: RankRecorder | None = None
 
@@ -72,8 +74,13 @@ class _OrderServer:
     def _load(self) -> Headless | LensError:
         """An import that has failed cannot be tried again."""
         try:
-            return Headless(self._installation.root, self._gpu)
+            headless = Headless(self._installation.root, self._gpu)
         except Exception as error:
             return Unsupported(f"{load_failure(error, self._installation, 'It')} So it has not validated the options.")
         finally:
             gc.freeze()
+        try:
+            import_custom_modules(() if headless.failure else self._custom_modules)
+        except InputError as error:
+            return error
+        return headless

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from trtllm_lens.backends.pytorch.upstream.frontend import RecordingOrder
+from trtllm_lens.backends.pytorch.speculation import DRAFT_CONFIG
+from trtllm_lens.backends.pytorch.upstream.frontend import ModelFiles, RecordingOrder
 from trtllm_lens.backends.pytorch.upstream.options import resolved_options
 from trtllm_lens.backends.pytorch.upstream.started_rank import StartedRank
 from trtllm_lens.headless.recording.tape import dtype_name
@@ -28,7 +29,7 @@ def model_config(deployment: StartedRank, order: RecordingOrder) -> dict[str, An
     """The Hugging Face config, with each file that lay beside it under its stem, and a checkpoint's main fields."""
     config = deployment.engine.model.model_config
     fields = order.files["config.json"]
-    beside = {name.removesuffix(".json"): data for name, data in order.files.items() if data is not fields}
+    draft = {DRAFT_CONFIG: _as_one(order.draft)} if order.draft else {}
     quantization = {name: getattr(config.quant_config, name) for name in _QUANTIZATION}
     excluded = config.quant_config.exclude_modules
     ours = {
@@ -38,7 +39,12 @@ def model_config(deployment: StartedRank, order: RecordingOrder) -> dict[str, An
         "mapping": {name: getattr(deployment.mapping, name) for name in _MAPPING},
         "quantization": quantization | {"exclude_modules": excluded and sorted(excluded)},
     }
-    return {**fields, **beside, **plain_data(ours)}
+    return {**_as_one(order.files), **draft, **plain_data(ours)}
+
+
+def _as_one(files: ModelFiles) -> dict[str, Any]:
+    beside = {name.removesuffix(".json"): data for name, data in files.items() if name != "config.json"}
+    return {**files["config.json"], **beside}
 
 
 def build_config(deployment: StartedRank, order: RecordingOrder, gpu: Gpu) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,7 +19,6 @@ from trtllm_lens.headless.installation import Installation, require_extra
 from trtllm_lens.headless.process import ChildProcess
 from trtllm_lens.spec import hub
 from trtllm_lens.spec.gpus import Gpu
-from trtllm_lens.spec.hub import read_model_files
 from trtllm_lens.spec.notes import Note
 from trtllm_lens.spec.validation import BlockCount, convert
 
@@ -52,10 +50,14 @@ class RecordingOrder(Struct, frozen=True):
 
 
 class PytorchFrontend:
-    """It keeps its child for later requests, unless they name another GPU or environment."""
+    """It keeps its child for later requests, unless they name another GPU or environment.
 
-    def __init__(self, installation: Installation, verbose: bool = False) -> None:
+    `custom_modules` are the folders of the user's own packages, which may register more models.
+    """
+
+    def __init__(self, installation: Installation, verbose: bool = False, custom_modules: Sequence[str] = ()) -> None:
         self.installation, self.version, self.verbose = installation, installation.release.version, verbose
+        self._custom_modules = list(custom_modules)
         self._child: ChildProcess | None = None
 
     def prepare(self, request: ServeRequest) -> PytorchBuild:
@@ -63,7 +65,7 @@ class PytorchFrontend:
         require_extra("pytorch", "Running TensorRT-LLM's PyTorch back end")
         build = PytorchBuild(self, request)
         architecture, served = request.deployment.model.architecture, registered_architectures(self.installation.root)
-        if served and architecture not in served:
+        if served and architecture not in served and not self._custom_modules:
             raise Unsupported(
                 f"{self.installation.release} does not know this model: "
                 f'"Unknown architecture for AutoModelForCausalLM: {architecture}".'
@@ -74,7 +76,8 @@ class PytorchFrontend:
 
     def child_for(self, gpu: Gpu, variables: Mapping[str, str]) -> ChildProcess:
         root, release = self.installation.root, self.installation.release
-        arguments = (str(root), release.version, msgspec.json.encode(gpu).decode(), json.dumps(variables))
+        settings = (msgspec.json.encode(x).decode() for x in (gpu, variables, self._custom_modules))
+        arguments = (str(root), release.version, *settings)
         if self._child is None or self._child.arguments != arguments:
             self._child = ChildProcess(f"{__package__}.child", arguments, str(release), self.verbose)
         return self._child
@@ -82,25 +85,25 @@ class PytorchFrontend:
 
 class PytorchBuild(Prepared):
     def __init__(self, frontend: PytorchFrontend, request: ServeRequest) -> None:
-        deployment, notes = request.deployment, list(request.notes)
+        deployment, speculation = request.deployment, request.deployment.speculation
         self._frontend, self._gpu = frontend, deployment.gpu
         self.world_size, self.stages = deployment.parallelism.world_size, deployment.parallelism.pp_size
         overrides = deployment.options.env_overrides or {}
         self._variables = {name: str(value) for name, value in overrides.items() if name.startswith(_SWITCHES)}
-        speculation = deployment.stated.get("speculative_config") or {}
-        draft = speculation.get("speculative_model") or speculation.get("speculative_model_dir")
+        if speculation.model_name and speculation.model_config is None:
+            raise Unsupported(f"The draft model {speculation.model_name} is not on this machine, to be recorded.")
         self._order = RecordingOrder(
             files=_model_files(deployment.model_config, request.origin),
             origin=request.origin,
             options=dict(deployment.stated),
             options_origin=request.options_file or "The options",
-            draft=_model_files(*read_model_files(str(draft), notes)) if draft else None,
+            draft=_model_files(speculation.model_config, speculation.model_name) if speculation.model_config else None,
             trial=request.is_trial,
             in_file=deployment.in_file,
             shortcuts=request.shortcuts,
             server_options=deployment.server_options,
         )
-        self._notes = tuple(notes)
+        self._notes = request.notes
         self._recorded: dict[int, Built] = {}
 
     def record_stages(self) -> None:

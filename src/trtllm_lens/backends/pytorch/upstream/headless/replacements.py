@@ -51,6 +51,8 @@ def replace_functions(seams: Seams, device: MetaDevice, calls: GpuCalls) -> None
     patches.replace(torch.nn.Module, "_apply", _move_host_tensors(torch.nn.Module._apply))
     for name in filter(seams.has, _ROPE_TABLES):
         seams.replace(name, staticmethod(_without_values(seams[name])))
+    if seams.has("Eagle3ForCausalLM"):
+        patches.wrap(seams["Eagle3ForCausalLM"], "load_weights_from_target_model", _keep_small_head, optional=True)
 
     workspace = torch.empty(1, dtype=torch.int64, device="meta")
     seams.replace("get_allreduce_workspace", lambda mapping: workspace)
@@ -60,6 +62,13 @@ def replace_functions(seams: Seams, device: MetaDevice, calls: GpuCalls) -> None
         patches.replace(seams["TritonEPRouter"], "__call__", expert_router(device))
     if seams.has("CutlassMoEOp"):
         patches.replace(seams["CutlassMoEOp"], "run_moe", _run_cutlass_experts)
+
+
+def _keep_small_head(share: Any, draft: Any, target: Any) -> None:
+    """A draft takes the target's head unless its checkpoint has one, as it must if it drafts from fewer tokens."""
+    if hasattr(draft.model, "d2t"):
+        draft.load_lm_head_from_target = False
+    share(draft, target)
 
 
 def _refuse_encoder(**settings: Any) -> None:

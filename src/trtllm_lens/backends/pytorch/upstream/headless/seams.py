@@ -47,6 +47,7 @@ SEAMS = (
     Seam(".load", "003f48e", r"maybe_create_moe_load_balancer\("),
     Seam("MetaInitMode", "003f48e", r"\(TorchDispatchMode\):"),
     Seam("initialize_dummy_weights", "003f48e"),
+    Seam("Eagle3ForCausalLM", "1.3.0rc3", optional=True),
     Seam("get_rank_model_storage", "1.3.0rc3", optional=True),
     Seam("load_pretrained_config", "00458fc"),
     Seam("config_file_lock", "1.3.0rc3", optional=True),
