@@ -70,7 +70,12 @@ class Recording:
             rank=rank,
             world_size=deployed.parallelism.world_size,
             model_config={**deployed.model_config, "mapping": {"pp_size": deployed.parallelism.pp_size}},
-            build_config=settings | {"in_file": list(deployed.in_file), "release": deployed.release.version},
+            build_config=settings
+            | {
+                "server_options": deployed.server_options,
+                "in_file": list(deployed.in_file),
+                "release": deployed.release.version,
+            },
             modules={},
             tensors=tuple(self.tensors),
             inputs=(Input(self.ids, ("num_tokens",), (Profile((1,), (10,), (deployed.limits.max_num_tokens,)),)),),

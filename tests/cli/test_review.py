@@ -3,6 +3,7 @@
 import json
 import re
 import xml.etree.ElementTree as ET
+from pathlib import Path
 
 import pytest
 import yaml
@@ -211,6 +212,17 @@ def test_findings_come_and_go_and_a_side_that_fails_is_an_answer(lens):
     mended = diff("model", tp_size=3, to_tp_size=2, fail_on="new_error")
     assert mended.ok and ("went", "heads-not-divisible") in [(x.kind, x.finding.code) for x in mended.findings]
     assert diff("model", tp_size=3, to_max_batch_size=8, fail_on="new_error").ok
+
+
+def test_another_gpu_is_a_setting():
+    result = diff(SMALL, gpu="H100", to_gpu="H200")
+    assert names(result) == ["gpu"] and result.figures["kv_tokens"].change > 0.5
+
+
+def test_upstreams_own_network_is_the_same_deployment_as_ours():
+    case = Path(__file__).parents[1] / "parity/cases/falcon-tp4"
+    flags = json.loads((case / "case.json").read_text())["flags"]
+    assert trtllm_lens(["diff", str(case / "rank0.json.gz"), str(case), *flags, "--release", "0.17.0.dev"]) == 0
 
 
 def test_a_lost_fusion_is_named_with_its_reason():

@@ -135,6 +135,8 @@ def diff(
     `flags` are those of `check`, and hold for both sides. One that starts with `to_` holds for the second alone, such
     as `to_config="new.yaml"` or `to_release="1.3"`. The limits are among them, in percent: `max_kv_cache_drop=10`.
     """
+    if to_gpu is not None and gpu is None:
+        raise InputError("--to_gpu names the second side's GPU. Name the first side's too, with --gpu.")
     usage = take_workload(flags, gpu)
     gate = read_gate(fail_on, {name: flags.pop(name, None) for name in FIGURE_LIMITS}, has_workload=bool(usage))
     policies = tuple(

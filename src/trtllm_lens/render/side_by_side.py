@@ -19,7 +19,7 @@ from trtllm_lens.render.overlay import Mark, Overlay
 from trtllm_lens.render.picture import draw
 from trtllm_lens.render.sections import Section
 
-COLOURS = {"removed": "#c62828", "added": "#1b7f3b", "changed": "#a21caf", "resized": "#e6dcec"}
+COLOURS = {"removed": "#c62828", "added": "#1b7f3b", "changed": "#a21caf", "resized": "#d8c5e3"}
 
 _PRIORITIES = {"removed": 2, "added": 2, "changed": 1, "resized": 0}
 _LEGEND = {"removed": "removed", "added": "added", "changed": "fused or changed", "resized": "only its sizes differ"}

@@ -54,11 +54,15 @@ class Comparison:
 
     @property
     def same(self) -> bool:
-        """A release is no difference by itself. What it changes is."""
+        """A release is no difference by itself, but what it changes is.
+
+        Within one release, figures that alone differ are two front ends' estimates of one network.
+        """
+        is_upgrade = self.old.release != self.new.release
         return not (
             self.settings
             or any(change.kind in ("came", "went") for change in self.findings)
-            or any(figure.differs for figure in self.figures.values())
+            or (is_upgrade and any(figure.differs for figure in self.figures.values()))
             or self.fusions
             or self.parts
             or (self.difference and self.difference.changes)

@@ -11,7 +11,8 @@ from trtllm_lens.graph.modules import block_of, leaf, parent_of
 from trtllm_lens.graph.totals import distinct
 from trtllm_lens.ops import OpKind, operator_of
 
-_PARTS = ("embedding", "attention", "recurrent mixer", "MLP", "norm", "output head", "other")
+_REST = "the rest"  # Such as the tables of RoPE.
+_PARTS = ("embedding", "attention", "recurrent mixer", "MLP", "norm", "output head", _REST)
 _BETWEEN_STAGES = (OpKind.SEND, OpKind.RECEIVE)
 
 
@@ -51,12 +52,12 @@ def _parts(side: Side) -> dict[str, Part]:
             if unit not in parts[job].modules:
                 parts[job].modules.append(unit)
         # A collective belongs to the work that it follows, in whichever module it stands.
-        job = "other"
+        job = _REST
         for layer in (network.layers[index] for index in facts.compute):
             operator, unit = operator_of(layer), _unit_of(layer.module)
             if operator.collective:
-                parts["other" if operator.kind in _BETWEEN_STAGES else job].collectives[operator.kind.value] += 1
-            elif (own := _job_of(unit, kinds[unit], has_parameters=False)) != "other":
+                parts[_REST if operator.kind in _BETWEEN_STAGES else job].collectives[operator.kind.value] += 1
+            elif (own := _job_of(unit, kinds[unit], has_parameters=False)) != _REST:
                 job = own
     return parts
 
@@ -78,4 +79,4 @@ def _job_of(unit: str, kinds: set[OpKind], has_parameters: bool) -> str:
         return "MLP" if block_of(unit) else "output head"
     if OpKind.GATHER in kinds and "emb" in leaf(unit):
         return "embedding"
-    return "norm" if has_parameters else "other"
+    return "norm" if has_parameters else _REST

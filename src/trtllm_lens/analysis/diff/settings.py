@@ -19,7 +19,7 @@ Cause = Literal["given", "release", "derived"]
 _UNSET = Setting(None)
 _HIDDEN = "(hidden)"
 # A review is posted where others read it, and a YAML file may pass a hub's token on to the server.
-_SECRET = re.compile(r"(^|[._])(token|secret|password|passwd|credentials?|(api|access|auth)_?key|key)([._]|$)", re.I)
+_SECRET = re.compile(r"token(?!s|izer)|secret|passw|credential|auth|(api|access|private|license)_?key", re.I)
 _CREDENTIALS_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
@@ -79,7 +79,7 @@ def _holds(deployment: Deployment, settings: Mapping[str, Setting], name: str) -
 def _own_settings(deployment: Deployment) -> dict[str, Setting]:
     sizes = {f"model.{name}": value for name, value in asdict(deployment.model).items() if name != "recurrence"}
     of_the_model = sizes | {"quant_algo": deployment.quantization.algo or None}
-    return {**_given(of_the_model), **backend_of(deployment).settings(deployment)}
+    return {**_given(_gpu(deployment) | of_the_model), **backend_of(deployment).settings(deployment)}
 
 
 def _shared_settings(deployment: Deployment) -> dict[str, Setting]:
@@ -94,7 +94,11 @@ def _shared_settings(deployment: Deployment) -> dict[str, Setting]:
         "tokens_per_block": deployment.cache.tokens_per_block,
         KV_FRACTION: deployment.cache.fraction,
     }
-    return _given(values)
+    return _given(_gpu(deployment) | values)
+
+
+def _gpu(deployment: Deployment) -> dict[str, Any]:
+    return {"gpu": deployment.gpu.name} if deployment.gpu else {}
 
 
 def _given(values: Mapping[str, Any]) -> dict[str, Setting]:

@@ -38,6 +38,7 @@ def stand_in_config(build: Build) -> dict[str, Any]:
     """A Hugging Face config with the checkpoint's sizes. It lacks a `model_type` where the family is not known."""
     converted, family = build.model_config, _family(build)
     config = {new: converted[old] for old, new in _FIELDS.items() if converted.get(old) is not None}
+    config["pad_token_id"] = None  # A family's default may lie beyond this vocabulary.
     if experts := build.model.experts:
         name = "num_experts" if family and "num_experts" in family.defaults else "num_local_experts"
         config |= {name: experts, "num_experts_per_tok": (converted.get("moe") or {}).get("top_k")}

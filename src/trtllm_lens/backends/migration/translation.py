@@ -51,21 +51,20 @@ class Translation:
     """`flags` are those of `trtllm-serve`, and `options` the content of its YAML file.
 
     `steps` are what the user must do before the line runs. `new` is None where the back end lacks the model.
-    `export` is the quantized format that the model in the line does not have yet, if there is one.
+    `remark` follows the line as a comment, where its `model` is not yet the one to serve.
     """
 
     old: Request
     new: Request | None
     model: str
-    export: str
+    remark: str
     flags: Mapping[str, Any]
     options: Mapping[str, Any]
     fates: tuple[FlagFate, ...]
     steps: tuple[str, ...]
 
     def command(self, options_file: Path | None) -> str:
-        remark = f"with an export in {self.export} as the model" if self.export else ""
-        return command_line(["trtllm-serve", self.model], {**self.flags, "config": options_file}, (), remark)
+        return command_line(["trtllm-serve", self.model], {**self.flags, "config": options_file}, (), self.remark)
 
 
 def translate(
@@ -84,15 +83,22 @@ def translate(
         export = ""
     of_the_release = {"release": to_release, "trtllm_source": typed.get("trtllm_source")}
     release, architecture = chosen_release(of_the_release), ModelSpec.read(config).architecture
-    new = None
     if architecture in release.architectures:
-        judged = {**flags, **of_the_release, "config": options, "quant_algo": export or None, "log_level": None}
+        judged = {**flags, **of_the_release, **_what_if(build, export), "config": options, "log_level": None}
         new = read_serve_request(model or config, {**judged, "backend": PYTORCH}, gpu)
+        remark = f"with an export in {export} as the model" if export else ""
+        steps = tuple(_steps(model, export, architecture))
     else:
         advice = f"{release} does not serve it. Stay on 1.2, the last release with trtllm-build, or change the model."
         fates.insert(0, (f"the model, {architecture}", Fate("no counterpart", advice)))
-    steps = _steps(model, export, architecture)
-    return Translation(old, new, _model_word(model), export, flags, options, _grouped(fates), tuple(steps))
+        new, remark, steps = None, f"with another model than {architecture}", ()
+    return Translation(old, new, _model_word(model), remark, flags, options, _grouped(fates), steps)
+
+
+def _what_if(build: Build, export: str) -> dict[str, Any]:
+    """The flags that make a model stand for its export."""
+    keeps_groups = export == build.quantization.algo and export.endswith("AWQ")
+    return {"quant_algo": export or None, "group_size": build.quantization.group_size if keeps_groups else None}
 
 
 def _old_request(source: Any, typed: Mapping[str, Any]) -> BuildRequest:

@@ -32,7 +32,7 @@ def settings_of(serving: Serving) -> dict[str, Setting]:
     stated = flattened({**server, **serving.stated})
     values = _with_groups(_DEFAULTS | flattened(server) | serving.resolved_options)
     defaults = _with_groups(serving.changed(Change(dict.fromkeys(serving.stated))).resolved_options)
-    settings = {"gpu": Setting(serving.gpu.name, serving.gpu.name, is_modelled=True)}
+    settings = {}
     asked = _with_groups(stated)
     for name, value in values.items():
         settings[name] = Setting(

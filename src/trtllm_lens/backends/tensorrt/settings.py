@@ -10,8 +10,11 @@ from trtllm_lens.backends.tensorrt.config.effects import flat_settings
 from trtllm_lens.backends.tensorrt.deployment import Build
 from trtllm_lens.spec.deployment import DEFAULT_KV_FRACTION, KV_FRACTION
 
-# These steer a run, or repeat another setting.
-_LEFT_OUT = ("dry_run", "visualize_network", "dtype", "paged_kv_cache", "explicitly_disable_gemm_plugin")
+# These steer a run, repeat another setting, or are filled in from the machine or from a table by one front end alone.
+_LEFT_OUT = (
+    *("dry_run", "visualize_network", "dtype", "paged_kv_cache", "explicitly_disable_gemm_plugin"),
+    *("cluster_key", "cluster_info", "trtllm_modules_to_hf_modules"),
+)
 # The build works these out where they are left open. The plugins follow from the checkpoint.
 _FILLED_IN = frozenset(
     (
@@ -55,6 +58,8 @@ def _of_the_checkpoint(build: Build) -> list[tuple[str, Any]]:
         *((name, getattr(layout, name)) for name in ("tp_size", "pp_size", "cp_size")),
         ("moe_ep_size", layout.expert_split[1]),
         ("kv_cache_quant_algo", build.quantization.kv_cache_algo or None),
+        ("group_size", build.quantization.group_size if build.quantization.algo else None),
+        ("logits_dtype", build.model_config.get("logits_dtype") or "float32"),
         ("use_parallel_embedding", checkpoint.use_parallel_embedding),
         ("embedding_sharding_dim", checkpoint.embedding_sharding_dim),
     ]
