@@ -214,6 +214,21 @@ def test_findings_come_and_go_and_a_side_that_fails_is_an_answer(lens):
     assert diff("model", tp_size=3, to_max_batch_size=8, fail_on="new_error").ok
 
 
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [({"to_max_seq_len": 256}, "max_seq_len is 256"), ({"to_max_num_tokens": 256}, "no chunked prefill")],
+)
+def test_a_side_that_would_refuse_the_workload_has_no_throughput(change, reason):
+    result = diff("model", input_len=512, output_len=8, concurrency=4, max_ttft_rise=50, **change)
+    assert result.figures["tokens_per_second"].change == -1 and not result.ok
+    assert any(reason in note for note in result.to_dict()["notes"])
+
+
+def test_an_engines_share_of_the_cache_bounds_its_throughput():
+    result = diff(SMALL, input_len=900, output_len=9, concurrency=64, to_kv_cache_free_gpu_memory_fraction=0.0001)
+    assert result.figures["running"].before == 64 > result.figures["running"].after > 0
+
+
 def test_another_gpu_is_a_setting():
     result = diff(SMALL, gpu="H100", to_gpu="H200")
     assert names(result) == ["gpu"] and result.figures["kv_tokens"].change > 0.5

@@ -112,7 +112,7 @@ class Spelling:
 class Setting:
     """One resolved setting. `asked` spells what the user chose, and is empty where they left it to the `default`.
 
-    It `is_modelled` where the figures of time and memory follow all that it does.
+    It `is_modelled` where the figures of time and memory follow what it does.
     """
 
     value: Any

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from trtllm_lens.analysis.diff.figures import Figure, memory_figures, speed_figures
+from trtllm_lens.analysis.diff.figures import TTFT, Figure, memory_figures, speed_figures
 from trtllm_lens.analysis.diff.findings import FindingChange, finding_changes
 from trtllm_lens.analysis.diff.fusions import FusionChange, fusion_changes
 from trtllm_lens.analysis.diff.networks import Difference, compare_ranks
@@ -50,7 +50,7 @@ class Comparison:
     @property
     def is_timed(self) -> bool:
         """Whether both sides take the workload."""
-        return any(figure.change is not None for figure in self.speed)
+        return TTFT in self.figures and self.figures[TTFT].change is not None
 
     @property
     def same(self) -> bool:
@@ -76,6 +76,9 @@ def compare_deployments(old: Side, new: Side, usage: Usage | None = None, shapes
     gpus = first or second or _USUAL_GPU, second or first or _USUAL_GPU
     speed, remarks = speed_figures(old, new, gpus, usage) if usage else ([], [])
     notes = list(_not_compared(old, new))
+    settings = setting_changes(old, new)
+    if settings and not usage:
+        notes.append("Speed is not compared. Add --input_len, --output_len and --concurrency.")
     fusions, parts, difference = None, [], None
     if old.networks and new.networks:
         if (fusions := fusion_changes(old, new)) is None:
@@ -89,7 +92,7 @@ def compare_deployments(old: Side, new: Side, usage: Usage | None = None, shapes
         new=new,
         gpus=gpus,
         usage=usage,
-        settings=setting_changes(old, new),
+        settings=settings,
         findings=finding_changes(old, new),
         memory=memory_figures(old, new, gpus),
         speed=speed,

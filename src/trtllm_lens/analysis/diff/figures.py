@@ -13,6 +13,7 @@ from trtllm_lens.analysis.fit import measure_fit
 from trtllm_lens.spec.gpus import Gpu
 
 if TYPE_CHECKING:
+    from trtllm_lens.analysis.timing.serving import Server
     from trtllm_lens.analysis.timing.usage import Usage
 
 Unit = Literal["bytes", "count", "ms"]
@@ -58,7 +59,7 @@ def speed_figures(old: Side, new: Side, gpus: tuple[Gpu, Gpu], usage: Usage) -> 
     remarks: list[str] = []
     before = list(_speed("A", old, gpus[0], usage, remarks))
     after = list(_speed("B", new, gpus[1], usage, remarks))
-    return _paired(before, after), list(dict.fromkeys(remarks))
+    return _paired(before, after), list(dict.fromkeys(reversed(remarks)))[::-1]  # What holds for both comes last.
 
 
 def _paired(old: list[_Reading], new: list[_Reading]) -> list[Figure]:
@@ -89,12 +90,28 @@ def _memory(side: Side, gpu: Gpu) -> Iterator[_Reading]:
 
 
 def _speed(letter: str, side: Side, gpu: Gpu, usage: Usage, remarks: list[str]) -> Iterator[_Reading]:
-    from trtllm_lens.analysis.timing.calibration import caveat
-
     if not (side.networks and side.deployment):
         return
-    time = replace(usage, gpu=gpu).serving(side.stages)
-    remarks += [*(f"{letter}: {note}" for note in time.notes), caveat(gpu, time.untimed, time.unmeasured)]
+    length, longest = usage.input_len + usage.output_len, side.deployment.limits.max_seq_len
+    server = None if 0 < longest < length else replace(usage, gpu=gpu).server(side.stages, side.deployment)
+    if server is None:
+        refusal = f"a request has {length:,} tokens, and max_seq_len is {longest:,}"
+    elif server.fit == 0:
+        refusal = f"{gpu.name} has no room for one request"
+    elif 0 < server.limits.max_num_tokens < usage.input_len and not server.stepping.chunks_prompts:
+        refusal = f"a prompt is over max_num_tokens {server.limits.max_num_tokens:,}, with no chunked prefill"
+    else:
+        yield from _served(letter, server, usage, remarks)
+        return
+    remarks.append(f"{letter} serves none of this workload: {refusal}.")
+    yield _Reading(THROUGHPUT, "tokens a second", "count", 0)
+
+
+def _served(letter: str, server: Server, usage: Usage, remarks: list[str]) -> Iterator[_Reading]:
+    from trtllm_lens.analysis.timing.calibration import caveat
+
+    time = server.serve(usage.input_len, usage.output_len, usage.concurrency, usage.acceptance_length)
+    remarks += [*(f"{letter}: {note}" for note in time.notes), caveat(server.gpu, time.untimed, time.unmeasured)]
     yield _Reading(THROUGHPUT, "tokens a second", "count", time.tokens_per_second)
     yield _Reading(TTFT, "time to the first token", "ms", time.ttft_ms)
     yield _Reading(TPOT, "time a token", "ms", time.tpot_ms)

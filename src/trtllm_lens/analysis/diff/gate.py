@@ -119,7 +119,10 @@ def _judge_figure(name: str, percent: float, comparison: Comparison) -> tuple[bo
     figure = comparison.figures.get(limit.figure)
     if not comparison.new.networks or _new_codes(comparison, "error"):
         return False, "B would not start"
-    if figure and figure.after is not None and (not comparison.old.networks or figure.before == 0):
+    throughput = comparison.figures.get(THROUGHPUT) if limit.needs_workload else None
+    if throughput and throughput.after == 0:
+        return False, "B serves none of the workload"
+    if not comparison.old.networks or any(x and x.before == 0 and x.after for x in (figure, throughput)):
         return True, "A has none"
     if figure is None or figure.change is None:
         letter = "B" if figure is None or figure.after is None else "A"

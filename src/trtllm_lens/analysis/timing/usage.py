@@ -18,6 +18,7 @@ from trtllm_lens.graph.modules import with_block
 from trtllm_lens.graph.network import Network
 from trtllm_lens.ops.cost import Workload
 from trtllm_lens.printable import counted, time_text
+from trtllm_lens.spec.deployment import Deployment
 from trtllm_lens.spec.gpus import GPUS, Gpu, find_gpu
 
 _USUAL_GPU = "H100"
@@ -40,11 +41,14 @@ class Usage(Struct, frozen=True):
     def gpu_for(self, network: Network) -> Gpu:
         return self.gpu or GPUS.get(str((network.build_config or {}).get("gpu")), GPUS[_USUAL_GPU])
 
-    def server(self, stages: Sequence[Network]) -> Server:
-        """`stages` has a rank of each pipeline stage. With fewer, the last that is given stands for the others."""
+    def server(self, stages: Sequence[Network], deployment: Deployment | None = None) -> Server:
+        """`stages` has a rank of each pipeline stage. With fewer, the last that is given stands for the others.
+
+        `deployment` is for one with settings that its networks do not record.
+        """
         require_length(stages[0], self)
         gpu, reviews = require_speed(self.gpu_for(stages[0])), [review(network) for network in stages]
-        deployment, timers = reviews[0].deployment, [StepTimer(network) for network in stages]
+        deployment, timers = deployment or reviews[0].deployment, [StepTimer(network) for network in stages]
         memory = [reviewed.memory_on(gpu) for reviewed in reviews]
         fit = users_in_cache(memory, deployment, gpu, self.input_len + self.output_len)
         return Server(timers + timers[-1:] * (deployment.parallelism.pp_size - len(timers)), gpu, fit)

@@ -25,7 +25,7 @@ from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
 from trtllm_lens.backends.pytorch.rules import error_codes
 from trtllm_lens.backends.pytorch.rules.kernels import check_gpu_kernels, unknown_algos
 from trtllm_lens.backends.pytorch.rules.sharding import check_gemms
-from trtllm_lens.backends.pytorch.settings import is_unset, settings_of
+from trtllm_lens.backends.pytorch.settings import records, settings_of
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.modules import any_block, leaf
@@ -110,7 +110,7 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
         return settings_of(deployment)
 
     def is_unset(self, deployment: Serving, name: str) -> bool:
-        return is_unset(deployment, name)
+        return records(deployment, name)
 
     def check(self, deployment: Serving) -> list[Finding]:
         return _with_some_fix(rules.check_deployment(deployment, rules.RULES))
