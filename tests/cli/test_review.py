@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import yaml
-from deployments import DENSE, EXPERT, SketchingFrontend
+from deployments import DENSE, EXPERT, HYBRID, SketchingFrontend
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from recordings import RECORDED
@@ -205,6 +205,13 @@ def test_an_upgrade_tells_the_defaults_that_changed_from_the_users_changes():
     assert causes["opt_num_tokens"] == "derived" and names(result)[0] == "max_batch_size"
 
 
+def test_an_upgrade_of_the_server_names_a_default_that_changed_and_the_error_that_went():
+    result = diff(HYBRID, release="1.3.0rc3", to_release="1.4.0rc1")
+    reuse = next(change for change in result.settings if change.name == "kv_cache_config.enable_block_reuse")
+    assert (reuse.before, reuse.after, reuse.cause) == (True, False, "release")
+    assert ("went", "block-reuse") in [(change.kind, change.finding.code) for change in result.findings]
+
+
 def test_findings_come_and_go_and_a_side_that_fails_is_an_answer(lens):
     status, text = lens("diff", "model", "--to_tp_size", 3, "--max_kv_cache_drop", 50, "-o", "diff.svg")
     assert status == 1 and "New error" in text and "B would not start" in text and "is not written" in text
@@ -237,7 +244,10 @@ def test_another_gpu_is_a_setting():
 def test_upstreams_own_network_is_the_same_deployment_as_ours():
     case = Path(__file__).parents[1] / "parity/cases/falcon-tp4"
     flags = json.loads((case / "case.json").read_text())["flags"]
-    assert trtllm_lens(["diff", str(case / "rank0.json.gz"), str(case), *flags, "--release", "0.17.0.dev"]) == 0
+    assert (
+        trtllm_lens(["diff", str(case / "rank0.json.gz"), str(case / "config.json"), *flags, "--release", "0.17.0.dev"])
+        == 0
+    )
 
 
 def test_a_lost_fusion_is_named_with_its_reason():

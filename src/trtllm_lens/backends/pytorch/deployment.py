@@ -135,6 +135,7 @@ class Serving(Deployment):
             "max_seq_len": limits.max_seq_len,
             "max_beam_width": limits.max_beam_width,
             "kv_cache_config.free_gpu_memory_fraction": self.cache.fraction,
+            "kv_cache_config.enable_block_reuse": self.reuses_blocks,
             "kv_cache_config.dtype": self.kv_cache_algo.lower() or "auto",
         }
         if self.model.experts:
@@ -146,6 +147,13 @@ class Serving(Deployment):
     @property
     def stepping(self) -> Stepping:
         return read_stepping(self)
+
+    @property
+    def reuses_blocks(self) -> bool:
+        """Later releases turn it off for a model with a recurrent state, unless it is asked for."""
+        is_asked_for = "kv_cache_config.enable_block_reuse" in self.given
+        is_turned_off = self.model.recurrence and self.release.turns_block_reuse_off and not is_asked_for
+        return self.options.kv_cache_config.enable_block_reuse and not is_turned_off
 
     @property
     def kv_cache_algo(self) -> str:

@@ -25,9 +25,7 @@ def check_block_reuse(deployment: Serving) -> Iterator[Finding]:
     options, release = deployment.options, deployment.release
     if not deployment.model.recurrence or options.attention_backend.startswith("FLASHINFER"):
         return
-    is_asked_for = "kv_cache_config.enable_block_reuse" in deployment.given
-    is_on = options.kv_cache_config.enable_block_reuse and (is_asked_for or not release.turns_block_reuse_off)
-    if is_on and not release.reuses_recurrent_state:
+    if deployment.reuses_blocks and not release.reuses_recurrent_state:
         message = "A model with a recurrent state cannot reuse KV blocks, and kv_cache_config.enable_block_reuse is on."
         yield Finding("block-reuse", "error", MIXER, message, "Set it to false in the YAML file.")
 
