@@ -15,6 +15,7 @@ from small_models import small_llama
 
 from trtllm_lens import BuildConfig, InputError, check, diff, dry_serve, parallel_build
 from trtllm_lens.backends.pytorch.options import with_options
+from trtllm_lens.backends.pytorch.releases import chosen_release
 from trtllm_lens.cli.main import trtllm_lens
 from trtllm_lens.render.side_by_side import COLOURS
 
@@ -82,8 +83,13 @@ BUILD_FLAGS = {
 
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
+    def sketching(flags, *_):
+        frontend = SketchingFrontend()
+        frontend.version = chosen_release(flags).version
+        return frontend
+
     for module in ("request", "backend"):
-        monkeypatch.setattr(f"trtllm_lens.backends.pytorch.{module}.recording_frontend", lambda *_: SketchingFrontend())
+        monkeypatch.setattr(f"trtllm_lens.backends.pytorch.{module}.recording_frontend", sketching)
     monkeypatch.chdir(tmp_path)
     (tmp_path / "model").mkdir()
     (tmp_path / "model/config.json").write_text(json.dumps(DENSE))

@@ -140,6 +140,9 @@ def _parts(comparison: Comparison) -> Section:
     def modules(part: Part) -> str:
         return ", ".join(dict.fromkeys(map(leaf, part.modules))) or _NONE
 
+    def weights(part: Part) -> str:
+        return format_bytes(part.weight_bytes) if part.weight_bytes else "shared" if part.modules else _NONE
+
     def collectives(part: Part) -> str:
         return ", ".join(f"{count} {kind}" for kind, count in part.collectives.items()) or _NONE
 
@@ -149,7 +152,7 @@ def _parts(comparison: Comparison) -> Section:
     rows = [
         (
             pair.name,
-            either_side(format_bytes(pair.before.weight_bytes), format_bytes(pair.after.weight_bytes)),
+            either_side(weights(pair.before), weights(pair.after)),
             either_side(collectives(pair.before), collectives(pair.after)),
             either_side(modules(pair.before), modules(pair.after)),
         )

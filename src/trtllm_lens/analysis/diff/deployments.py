@@ -87,6 +87,8 @@ def compare_deployments(old: Side, new: Side, usage: Usage | None = None, shapes
             difference = compare_ranks(old, new, shapes)
         else:
             parts = pair_parts(old, new)
+            if speed:
+                remarks.append("The gap in speed between the two back ends was never held against measurements.")
     return Comparison(
         old=old,
         new=new,

@@ -24,6 +24,10 @@ class Part:
     weight_bytes: int = 0
     collectives: Counter[str] = field(default_factory=Counter)
 
+    def add_module(self, path: str) -> None:
+        if path and path not in self.modules:
+            self.modules.append(path)
+
 
 @dataclass(frozen=True)
 class PartPair:
@@ -49,8 +53,7 @@ def _parts(side: Side) -> dict[str, Part]:
             unit = _unit_of(parent_of(weight.name))
             job = _job_of(unit, kinds[unit], has_parameters=weight.parameters > 0)
             parts[job].weight_bytes += weight.bytes
-            if unit not in parts[job].modules:
-                parts[job].modules.append(unit)
+            parts[job].add_module(unit)
         # A collective belongs to the work that it follows, in whichever module it stands.
         job = _REST
         for layer in (network.layers[index] for index in facts.compute):
@@ -59,6 +62,7 @@ def _parts(side: Side) -> dict[str, Part]:
                 parts[_REST if operator.kind in _BETWEEN_STAGES else job].collectives[operator.kind.value] += 1
             elif (own := _job_of(unit, kinds[unit], has_parameters=False)) != _REST:
                 job = own
+                parts[job].add_module(unit)
     return parts
 
 
