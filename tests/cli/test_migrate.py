@@ -98,6 +98,13 @@ def test_a_build_config_takes_the_place_of_the_flags(folder):
     assert kinds(result)["build_config's weight_streaming true"] == "no counterpart"
 
 
+def test_a_built_engine_is_migrated_with_the_settings_that_it_was_built_with(lens):
+    lens("build", "--model_config", "ckpt", "--max_batch_size", 4, "--gemm_plugin", "auto", "--dry_run")
+    status, text = lens("migrate", "engine_outputs")
+    assert status == 0 and text.startswith("trtllm-serve HF_MODEL --tp_size 2 ") and "--max_batch_size 4" in text
+    assert "No counterpart" not in text and "Its options" not in text, text
+
+
 def test_every_flag_of_the_old_line_has_a_fate_of_its_own():
     build = Build.read(small_llama(), {"max_batch_size": 1}, DEFAULT_RELEASE)
     not_settings = {"checkpoint_dir", "model_config", "build_config", "frontend", "release", "trtllm_source"}

@@ -267,6 +267,11 @@ def test_a_flag_of_one_back_end_on_the_second_side_puts_both_on_it():
     assert names(result) == ["gemm_plugin"]
 
 
+def test_a_set_for_the_second_side_adds_to_those_of_both(lens):
+    text = lens("diff", "model", "--set", "max_batch_size=4", "--to_set", "max_seq_len=4000", "--json")[1]
+    assert [change["name"] for change in json.loads(text)["settings"]] == ["max_seq_len"]
+
+
 def test_a_built_engines_folder_keeps_its_settings(folder):
     for batch in (8, 16):
         (folder / str(batch)).mkdir()

@@ -149,6 +149,8 @@ def diff(
         raise InputError("Nothing is given to compare. Name two stored runs, or a model with --to_config FILE.")
     if b is None and not of_second and to_gpu is None:
         raise InputError("Only one side is given. Name a second, or add --to_config FILE, --to_release X or the like.")
+    if "set" in of_both and "set" in of_second:  # Each --set adds to those before it.
+        of_second["set"] = [*_listed(of_both["set"]), *_listed(of_second["set"])]
     sources = a, a if b is None else b
     old_flags, new_flags = _flags_of_each(sources, of_both, of_second)
     old = run_side(sources[0], old_flags, policies[0], _label(sources[0], old_flags, of_second))
@@ -178,6 +180,11 @@ def _label(source: Any, flags: Mapping[str, Any], differing: Iterable[str]) -> s
         source = flags.get("checkpoint_dir") or flags.get("model_config")
     words = [os.fspath(source) if isinstance(source, str | os.PathLike) else "the model"]
     for name in dict.fromkeys(["config", *differing]):
-        if name not in MODEL_NAMES and isinstance(value := flags.get(name), str | os.PathLike | int | float):
-            words.append(f"--{name}" if value is True else f"--{name} {value}")
+        for value in _listed(flags.get(name)):
+            if name not in MODEL_NAMES and isinstance(value, str | os.PathLike | int | float):
+                words.append(f"--{name}" if value is True else f"--{name} {value}")
     return " ".join(words)
+
+
+def _listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]

@@ -17,7 +17,7 @@ from trtllm_lens.analysis.verdict import Policy, conclude_unbuilt
 from trtllm_lens.api.diffing import DiffResult
 from trtllm_lens.api.options import read_policy, take_workload
 from trtllm_lens.api.run import Job, keep_network, run
-from trtllm_lens.api.sides import side_of
+from trtllm_lens.api.sides import engines_settings, side_of
 from trtllm_lens.backends.base import Request
 from trtllm_lens.backends.migration.fates import FateKind
 from trtllm_lens.backends.migration.translation import FlagFate, translate
@@ -101,14 +101,14 @@ def migrate(
     ignore: str | Iterable[str] | None = None,
     **flags: Any,
 ) -> MigrateResult:
-    """What `trtllm-lens migrate` says. `source` and `flags` are those of `trtllm-build`, as for `check`.
+    """What `trtllm-lens migrate` says. `source` and `flags` are those of `trtllm-build`, or `source` is an engine.
 
     `hf_model` is the model that a checkpoint was converted from. Where the new line needs a YAML file, that is written
     as `options_file`, or under a numbered name if another file has that one.
     """
     usage = take_workload(flags, gpu)
     policy = read_policy(gpu, False, ignore)
-    typed = {name: value for name, value in flags.items() if value is not None}
+    typed = engines_settings(source) | {name: value for name, value in flags.items() if value is not None}
     moved = translate(source, typed, hf_model, to_release, policy.gpu)
     old = _judged(moved.old, replace(policy, builds_trials=False), "trtllm-build")[0]
     check = diff = None

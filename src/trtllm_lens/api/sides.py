@@ -26,7 +26,10 @@ from trtllm_lens.spec.hub import CONFIG
 def run_side(source: Any, flags: Mapping[str, Any], policy: Policy, label: str) -> Side:
     """`flags` are a model's. Of those, a stored run takes only the share of the KV cache."""
     if not is_saved(source):
-        flags = {**_engines_settings(source), **flags}
+        of_engine = engines_settings(source)
+        if of_engine and CONFIG_MARK in read_json_object(of_engine["build_config"]):
+            raise InputError(f"{source} is a dry run's config, and not its networks. Name its folder.")
+        flags = {**of_engine, **flags}
         return _ran(Job(read_request(source, flags, policy.gpu), policy, visit=keep_network), label)
     is_folder = os.path.isdir(source)
     networks = read_networks(source) if is_folder else [read_any(source)]
@@ -62,15 +65,12 @@ def on_the_same_ranks(old: Side, new: Side, policies: tuple[Policy, Policy]) -> 
     return old, _narrowed(new, old, policies[1]) if old.is_one_file or is_a_sample else new
 
 
-def _engines_settings(source: Any) -> dict[str, str]:
-    """A built engine's config.json holds its build's settings beside its model, and the diff must not lose them."""
+def engines_settings(source: Any) -> dict[str, str]:
+    """A built engine's config.json holds its build's settings beside its model. This is the flag that reads them."""
     if not isinstance(source, str | os.PathLike):
         return {}
     file = os.path.join(source, CONFIG) if os.path.isdir(source) else os.fspath(source)
-    config = read_json_object(file) if os.path.isfile(file) else {}
-    if CONFIG_MARK in config:
-        raise InputError(f"{file} is a dry run's config, and not its networks. Name its folder.")
-    return {"build_config": file} if "build_config" in config else {}
+    return {"build_config": file} if os.path.isfile(file) and "build_config" in read_json_object(file) else {}
 
 
 def _narrowed(side: Side, other: Side, policy: Policy) -> Side:

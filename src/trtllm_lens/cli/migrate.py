@@ -26,6 +26,8 @@ _OPTIONS = ("hf_model", "options_file", "to_release", "gpu", "ignore")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = f"%(prog)s [{_COMMAND}] (--checkpoint_dir DIR | --model_config MODEL) [its flags] [--hf_model MODEL]"
     parser.epilog = "Exit status: 0 the new line passes its check, 1 it does not, 2 bad input."
+    summary = "a model, or a built engine's folder, in place of --model_config and --build_config"
+    parser.add_argument("source", nargs="?", metavar="MODEL | ENGINE", help=summary)
     group = parser.add_argument_group("the new line")
     group.add_argument(
         "--hf_model", metavar="MODEL", help="the Hugging Face model that the checkpoint was converted from"
@@ -67,7 +69,7 @@ def _split(line: str) -> list[str]:
 
 def run(args: argparse.Namespace) -> int:
     others = {name: getattr(args, name) for name in (*_OPTIONS, *IDLE_FLAGS, *GONE, KV_FRACTION)}
-    result = migrate(**model_flags(args), **others, **workload_flags(args))
+    result = migrate(args.source, **model_flags(args), **others, **workload_flags(args))
     if args.json:
         print_json(result.to_dict())
     else:

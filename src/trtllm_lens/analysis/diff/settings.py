@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
-from msgspec.structs import asdict
 
 from trtllm_lens.analysis.diff.side import Side
 from trtllm_lens.backends.base import Setting
@@ -17,6 +16,10 @@ from trtllm_lens.spec.deployment import KV_FRACTION, Deployment, Limits
 Cause = Literal["given", "release", "derived"]
 
 _UNSET = Setting(None)
+_OF_THE_MODEL = (
+    *("architecture", "dtype", "blocks", "hidden_size", "vocab_size", "heads", "kv_heads", "head_size", "mlp_width"),
+    *("experts", "top_k", "expert_width"),
+)
 _HIDDEN = "(hidden)"
 # A review is posted where others read it, and a YAML file may pass a hub's token on to the server.
 _SECRET = re.compile(r"token(?!s|izer)|secret|passw|credential|auth|(api|access|private|license)_?key", re.I)
@@ -77,7 +80,7 @@ def _holds(deployment: Deployment, settings: Mapping[str, Setting], name: str) -
 
 
 def _own_settings(deployment: Deployment) -> dict[str, Setting]:
-    sizes = {f"model.{name}": value for name, value in asdict(deployment.model).items() if name != "recurrence"}
+    sizes = {f"model.{name}": getattr(deployment.model, name) for name in _OF_THE_MODEL}
     of_the_model = sizes | {"quant_algo": deployment.quantization.algo or None}
     return {**_given(_gpu(deployment) | of_the_model), **backend_of(deployment).settings(deployment)}
 
