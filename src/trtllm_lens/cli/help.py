@@ -23,7 +23,7 @@ _EXAMPLES = {
     "view": ("out/rank0.json --focus layers.0.mlp --output mlp.svg", "model.onnx --tree"),
     "check": ("Qwen/Qwen3-8B --gpu H100", "--checkpoint_dir ckpt --gemm_plugin auto --gpu L4 --strict"),
     "plan": (f"Qwen/Qwen3-32B --gpu H100,B200 {_WORKLOAD}", f"MODEL --gpu H200 --tpot_ms 30 {_WORKLOAD}"),
-    "diff": ("before after", "expected/rank0.json out --output diff.html"),
+    "diff": ("MODEL --config old.yaml --to_config new.yaml --fail_on new_error", "before after --output diff.html"),
     "migrate": ("--checkpoint_dir ckpt --max_batch_size 64", "--model_config Qwen/Qwen3-8B --tp_size 2 --gpu H100"),
     "fusions": ("--checkpoint_dir ckpt --gemm_plugin auto", "out --kernels"),
     "trace": ('MODEL --prompt "Hello" --output_dir reference', 'MODEL --prompt "Hello" --ops --filter mlp'),
