@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,9 @@ from trtllm_lens.builder.saved import saved_networks
 from trtllm_lens.builder.world import current_world
 from trtllm_lens.errors import InputError
 from trtllm_lens.files import StrPath
+from trtllm_lens.render.picture import draw
 from trtllm_lens.spec.deployment import KV_FRACTION
+from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.terminal import number_ranges
 
 _GIVEN_FLAGS = "Ignored flags and the checkpoint: a saved network records only the settings that were used."
@@ -37,10 +40,12 @@ def check(
     """What `trtllm-lens check` says. A build that would fail is a result with errors; only bad input raises.
 
     `source` is a model, as `parallel_build` takes it, or saved networks: a folder, a file, or a list of those.
-    `flags` are the command's, such as `tp_size=4` or `reduce_fusion=True`. `workers=None` is one for each core.
+    `flags` are the command's, such as `tp_size=4` or `reduce_fusion=True`, or the keywords of TensorRT-LLM's
+    `LLM(...)`. `workers=None` is one for each core.
     With `input_len`, `output_len` and `concurrency` among them, the result has `times`.
     `progress` is called with the number of ranks that are done, and of all.
     """
+    source = flags.pop("model", None) if source is None else source
     sources = list(source) if isinstance(source, list | tuple) else [] if source is None else [source]
     policy = read_policy(gpu, strict, ignore, take_workload(flags, gpu))
     if len(sources) > 1 or any(map(is_saved, sources)):
@@ -50,7 +55,8 @@ def check(
             "Nothing is given to check. Name a dry run's folder, or add --checkpoint_dir or --model_config."
         )
     model, count = next(iter(sources), None), read_workers(workers)
-    return run(lambda: Job(read_request(model, flags, policy.gpu), policy, count), progress, current_world())
+    result = run(lambda: Job(read_request(model, flags, policy.gpu), policy, count), progress, current_world())
+    return dataclasses.replace(result, draw=functools.partial(_built_picture, model, flags, policy.gpu))
 
 
 def dry_serve(
@@ -89,4 +95,14 @@ def _check_saved(paths: Sequence[StrPath], policy: Policy, flags: Mapping[str, A
     )
     result = run(lambda: job)
     first, ranks = result.ranks[0], number_ranges([rank.rank for rank in result.ranks])
-    return dataclasses.replace(result, title=f"{first.visited}, rank {ranks} of {first.review.world_size}")
+    title = f"{first.visited}, rank {ranks} of {first.review.world_size}"
+    return dataclasses.replace(result, title=title, draw=functools.partial(_saved_picture, paths))
+
+
+def _built_picture(model: Any, flags: Mapping[str, Any], gpu: Gpu | None) -> str:
+    """A check keeps no network, so the rank is built again for a picture."""
+    return draw(next(read_request(model, flags, gpu).prepare().build([0])).network).svg
+
+
+def _saved_picture(paths: Sequence[StrPath]) -> str:
+    return draw(next(iter(saved_networks(paths, None, None))).network).svg

@@ -26,6 +26,7 @@ from trtllm_lens.builder.results import document
 from trtllm_lens.errors import InputError
 from trtllm_lens.files import StrPath, make_folder, write_file
 from trtllm_lens.render.markdown import to_markdown
+from trtllm_lens.render.notebook import notebook_html
 from trtllm_lens.render.review import gate_section, headline, review_sections
 from trtllm_lens.spec.deployment import KV_FRACTION
 
@@ -108,6 +109,14 @@ class DiffResult:
         make_folder(target.parent)
         write_file(target, content)
         return target
+
+    def _repr_html_(self) -> str:
+        from trtllm_lens.render.side_by_side import to_svg
+
+        comparison = self.comparison
+        svg = to_svg(comparison, "overview", None) if comparison.old.networks and comparison.new.networks else ""
+        sections = [*review_sections(comparison), gate_section(self.limits)]
+        return notebook_html(headline(comparison, self.limits), sections, svg)
 
     def __repr__(self) -> str:
         return f"<DiffResult: {len(self.settings)} settings and {len(self.changes)} changes to the networks>"

@@ -115,13 +115,13 @@ def request_behind(network: Network, flags: Mapping[str, Any]) -> Request:
 
 
 def _serve_flags(flags: Mapping[str, Any]) -> list[str]:
-    """The given flags that only `trtllm-serve` has."""
+    """The given flags that only `trtllm-serve` has, and the keywords of `LLM(...)`."""
     given = [name for name, value in flags.items() if value is not None and name not in _SHARED_FLAGS]
     if not given:
         return []
-    from trtllm_lens.backends.pytorch.flags import SERVE_FLAGS
+    from trtllm_lens.backends.pytorch.keywords import serve_names
 
-    return [name for name in given if any(name in (flag.name, flag.alias) for flag in SERVE_FLAGS)]
+    return serve_names(given)
 
 
 def _is_hugging_face(source: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,6 +13,7 @@ import msgspec
 from trtllm_lens.builder.rank import RankReport
 from trtllm_lens.render.check_report import check_sections, origin_line, tally
 from trtllm_lens.render.markdown import to_markdown
+from trtllm_lens.render.notebook import notebook_html
 from trtllm_lens.render.sections import Line, Section
 from trtllm_lens.results import Finding, Fit, Memory, Verdict
 
@@ -29,7 +31,7 @@ def document(name: str, fields: dict[str, Any]) -> dict[str, Any]:
     return data
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class CheckResult:
     """Whether a build will fail, and whether it will fit. `files` are those that a dry run wrote.
 
@@ -40,11 +42,12 @@ class CheckResult:
     title: str = ""
     source: str = ""
     files: tuple[Path, ...] = ()
-    ranks: tuple[RankReport, ...] = field(default=(), repr=False)
+    ranks: tuple[RankReport, ...] = ()
     shards_checked: int = 0
     backend: str = ""
     release: str = ""  # It is empty for a saved network that does not name one.
     times: tuple[StepShares, ...] = ()  # Of each pipeline stage, where a workload was given.
+    draw: Callable[[], str] | None = field(default=None, compare=False)  # The first rank's SVG, where none was written.
 
     @property
     def ok(self) -> bool:
@@ -72,9 +75,19 @@ class CheckResult:
 
     def to_markdown(self) -> str:
         """The verdict as a comment for a pull request."""
+        return to_markdown(tally(self.verdict), self._sections())
+
+    def _repr_html_(self) -> str:
+        written = next((path for path in self.files if path.suffix == ".svg" and path.is_file()), None)
+        svg = written.read_text("utf-8") if written else self.draw() if self.draw and self.ranks else ""
+        return notebook_html(tally(self.verdict), self._sections(), svg)
+
+    def __repr__(self) -> str:
+        return f"<CheckResult{f' of {self.title}' if self.title else ''}: {tally(self.verdict)}>"
+
+    def _sections(self) -> list[Section]:
         heading = filter(None, [self.title, origin_line(self.backend, self.release, self.source)])
-        sections = [Section("", lines=[*map(Line, heading)]), *check_sections(self.verdict, self.times)]
-        return to_markdown(tally(self.verdict), sections)
+        return [Section("", lines=[*map(Line, heading)]), *check_sections(self.verdict, self.times)]
 
     def to_dict(self) -> dict[str, Any]:
         findings = [msgspec.to_builtins(finding) for finding in self.findings]

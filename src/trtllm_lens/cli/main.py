@@ -26,6 +26,7 @@ from trtllm_lens.version import __version__
 COMMANDS = {
     "build": "Build each rank's network and draw it. The same as trtllm-build.",
     "trtllm-serve": "Record and draw what this trtllm-serve line would run. It serves nothing.",
+    "trtllm-bench": "The same for a trtllm-bench line, with its dataset as the workload.",
     "view": "Draw a saved network again, or print it as a tree.",
     "check": "Say whether a build will fail, and whether it will fit.",
     "plan": "Estimate the speed of each deployment of a model, and rank them.",
@@ -75,7 +76,7 @@ def command_named(name: str, program: str) -> tuple[ModuleType, Parser]:
 
 def _run(name: str, program: str, words: Sequence[str]) -> int:
     command, parser = command_named(name, program)
-    if name == "trtllm-serve":  # Its model may stand anywhere among the flags.
+    if name in ("trtllm-serve", "trtllm-bench"):  # The model or the mode may stand anywhere among the flags.
         return int(command.run(parser.parse_intermixed(words)))
     if name == "migrate":
         words = command.own_words(words)

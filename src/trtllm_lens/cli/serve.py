@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 from trtllm_lens.backends.lines import FRONTENDS
 from trtllm_lens.backends.pytorch.flags import (
@@ -21,8 +22,15 @@ _CODE_FLAGS = ("frontend", "trtllm_source", "release")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [serve] MODEL [its flags] [--gpu NAME] [--output_dir DIR] [--trtllm_source DIR]"
     parser.add_argument("words", nargs="*", metavar="MODEL", help="a Hugging Face folder, config.json or hub id")
+    add_workers_flag(add_dry_run_flags(parser, "serve_outputs"))
+    add_check_flags(parser)
+    add_serve_flags(parser, "pytorch")
+
+
+def add_dry_run_flags(parser: argparse.ArgumentParser, output_dir: str) -> argparse._ArgumentGroup:
+    """Those of our own that say whose code runs, and what is written."""
     group = parser.add_argument_group("dry run")
-    group.add_argument("--output_dir", default="serve_outputs", metavar="DIR", help="where to write (%(default)s)")
+    group.add_argument("--output_dir", default=output_dir, metavar="DIR", help="where to write (%(default)s)")
     group.add_argument("--trtllm_source", metavar="DIR", help="run the TensorRT-LLM in this checkout or unpacked wheel")
     group.add_argument("--frontend", choices=FRONTENDS, metavar="NAME", help="whose definitions run: %(choices)s")
     for name, algos in zip(_WHAT_IF, ("FP8, FP8_BLOCK_SCALES, NVFP4 and others", "FP8 or NVFP4"), strict=True):
@@ -30,25 +38,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--release", metavar="X", help="the release to follow (default: yours, or the newest)")
     group.add_argument("--detail", choices=("overview", "layers", "full"), default="overview", help="what to draw")
     group.add_argument("--focus", metavar="MODULE", help="draw only this module, such as model.layers.0.mlp")
-    add_workers_flag(group)
     group.add_argument(
         "--log_level", choices=(*LOG_LEVELS, "trace"), default="info", metavar="LEVEL", help="%(choices)s"
     )
-    add_check_flags(parser)
     add_cache_flag(parser)
-    add_serve_flags(parser, "pytorch")
+    return group
+
+
+def code_flags(args: argparse.Namespace) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in (*_CODE_FLAGS, *_WHAT_IF)}
+
+
+def log_level_of(args: argparse.Namespace) -> str:
+    return "debug" if args.log_level == "trace" else str(args.log_level)
 
 
 def run(args: argparse.Namespace) -> int:
     from trtllm_lens.api.checking import dry_serve
     from trtllm_lens.cli.progress import reported
 
-    model, log_level = _model(args.words), "debug" if args.log_level == "trace" else args.log_level
-    options = {
-        name: getattr(args, name) for name in ("gpu", "strict", "ignore", "detail", "focus", "workers", *_CODE_FLAGS)
-    }
-    options |= {name: getattr(args, name) for name in _WHAT_IF}
-    options |= serve_flags(args) | workload_flags(args) | {"verbose": log_level in ("verbose", "debug")}
+    model, log_level = _model(args.words), log_level_of(args)
+    options = {name: getattr(args, name) for name in ("gpu", "strict", "ignore", "detail", "focus", "workers")}
+    options |= (
+        code_flags(args) | serve_flags(args) | workload_flags(args) | {"verbose": log_level in ("verbose", "debug")}
+    )
     return reported(
         lambda progress: dry_serve(model, args.output_dir, progress=progress, **options), args.json, log_level, False
     )

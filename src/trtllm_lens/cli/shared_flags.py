@@ -48,6 +48,10 @@ def workload_flags(args: argparse.Namespace) -> dict[str, Any]:
 
 def add_check_flags(parser: argparse.ArgumentParser) -> None:
     add_workload_flags(parser)
+    add_verdict_flags(parser)
+
+
+def add_verdict_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("checks", "Exit status: 0 no errors, 1 errors, 2 bad input.")
     group.add_argument("--gpu", metavar="NAME", help="hold the build against A10G, A100-80GB, H100, 48GB:sm89, ...")
     group.add_argument("--strict", action="store_true", help="count warnings as errors")

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from html import escape
 
 from trtllm_lens.analysis.diff.deployments import Comparison
 from trtllm_lens.analysis.diff.networks import Pair
@@ -15,6 +14,7 @@ from trtllm_lens.analysis.diff.report import SIGNS, details_text
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.modules import is_within
 from trtllm_lens.printable import clip, counted, format_bytes, printable
+from trtllm_lens.render.html import html_text, sections_html
 from trtllm_lens.render.overlay import Mark, Overlay
 from trtllm_lens.render.picture import draw
 from trtllm_lens.render.sections import Section
@@ -23,7 +23,6 @@ COLOURS = {"removed": "#c62828", "added": "#1b7f3b", "changed": "#a21caf", "resi
 
 _PRIORITIES = {"removed": 2, "added": 2, "changed": 1, "resized": 0}
 _LEGEND = {"removed": "removed", "added": "added", "changed": "fused or changed", "resized": "only its sizes differ"}
-_TEXT_COLOURS = {"red": COLOURS["removed"], "green": COLOURS["added"], "yellow": COLOURS["changed"]}
 _SIZE = re.compile(r'<svg [^>]*?width="(\d+)" height="(\d+)"')
 _STYLE = """
 body { font: 14px/1.5 system-ui, sans-serif; color: #1c2230; background: #fff; margin: 28px; }
@@ -68,33 +67,12 @@ def to_html(headline: str, sections: Sequence[Section], svg: str) -> str:
     return "\n".join(
         [
             '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-            f"<title>trtllm-lens diff</title>\n<style>{_STYLE}</style>\n<h1>{_text(headline)}</h1>",
-            *(line for section in sections if section for line in _section_html(section)),
+            f"<title>trtllm-lens diff</title>\n<style>{_STYLE}</style>\n<h1>{html_text(headline)}</h1>",
+            *sections_html(sections),
             svg,
             "</html>\n",
         ]
     )
-
-
-def _section_html(section: Section) -> Iterator[str]:
-    header = [section.title, *section.columns]
-    if section.rows:
-        yield "<table>"
-        classes = [' class="figure"' if name in section.numeric else "" for name in header]
-        for tag, row in [("th", header), *(("td", row) for row in section.rows)]:
-            cells = (f"<{tag}{kind}>{_text(cell)}</{tag}>" for kind, cell in zip(classes, row, strict=True))
-            yield f"<tr>{''.join(cells)}</tr>"
-        yield "</table>"
-    elif section.title:
-        yield f"<h2>{_text(section.title)}</h2>"
-    yield '<ul class="listing">' if section.is_listing else "<ul>"
-    for line in section.lines:
-        yield f'<li style="color: {_TEXT_COLOURS.get(line.style or "", "inherit")}">{_text(line.text)}</li>'
-    yield "</ul>"
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))
 
 
 def _mark(kind: str, note: str = "") -> Mark:

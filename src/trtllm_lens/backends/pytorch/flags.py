@@ -51,6 +51,9 @@ DEPLOYMENT_FLAGS = (
 )
 CONFIG_FLAG = ServeFlag("config", str, "a YAML file of options", alias="extra_llm_api_options")
 SET_FLAG = ServeFlag("set", list, "one option of that file, which wins over it and over the flags; may be repeated")
+CODE_FLAG = ServeFlag(
+    "custom_module_dirs", list, "import this package of your own models into your TensorRT-LLM; may be repeated"
+)
 REVISION_FLAGS = (
     ServeFlag("revision", str, "the hub model's branch, tag or commit", "revision"),
     ServeFlag("hf_revision", str, "the same as --revision", "revision"),
@@ -63,12 +66,11 @@ UNHEEDED_FLAGS = (
         "trtllm-serve takes this flag and drops it. Set moe_cluster_parallel_size in the YAML file",
         alias="moe_cluster_parallel_size",
     ),
-    ServeFlag("custom_module_dirs", str, "a dry run imports no such code, so a model that it registers is not known"),
     ServeFlag("enable_locality_domains", bool, "a dry run does not split weights within one GPU"),
     ServeFlag("enable_visual_gen", bool, "a dry run follows only language models"),
     ServeFlag("visual_gen_args", str, "a dry run follows only language models"),
 )
-_DESCRIBED = (CONFIG_FLAG, SET_FLAG, *REVISION_FLAGS, *DEPLOYMENT_FLAGS, *UNHEEDED_FLAGS)
+_DESCRIBED = (CONFIG_FLAG, SET_FLAG, CODE_FLAG, *REVISION_FLAGS, *DEPLOYMENT_FLAGS, *UNHEEDED_FLAGS)
 _LISTED = {name: kind for release in known_releases() for name, kind in release.flags.items() if kind}
 
 # What becomes of the others in a dry run.
@@ -80,7 +82,7 @@ IDLE_FLAGS = (
 
 SERVE_FLAGS = (*_DESCRIBED, *IDLE_FLAGS)
 FLAG_OF_OPTION = {flag.option: flag.name for flag in DEPLOYMENT_FLAGS}
-_METAVARS = {"config": "FILE", "set": "KEY=VALUE"}
+_METAVARS = {"config": "FILE", "set": "KEY=VALUE", CODE_FLAG.name: "DIR"}
 
 
 def has_flag(release: ServeRelease, name: str) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trtllm_lens.backends.base import Frontend, MissingFrontend, Prepared, Request
+from trtllm_lens.backends.pytorch.flags import CODE_FLAG
 from trtllm_lens.backends.pytorch.releases import ServeRelease, chosen_release, is_same
 from trtllm_lens.backends.pytorch.upstream.architectures import registered_architectures
 from trtllm_lens.errors import BuildError, InputError, NotFound, Unsupported
@@ -17,7 +18,6 @@ from trtllm_lens.graph.network import DEFINITION
 from trtllm_lens.headless.installation import Installation, install_advice, missing_packages, users_copy
 from trtllm_lens.spec.notes import Note
 
-CUSTOM_MODULES = "custom_module_dirs"
 _OTHER_WAY = "Or use --backend tensorrt to judge trtllm-build, which needs no PyTorch."
 
 
@@ -70,10 +70,10 @@ def recording_frontend(flags: Mapping[str, Any], verbose: bool = False) -> Front
 
 
 def _custom_modules(flags: Mapping[str, Any]) -> list[str]:
-    given = flags.get(CUSTOM_MODULES) or ()
+    given = flags.get(CODE_FLAG.name) or ()
     folders = [Path(folder) for folder in ([given] if isinstance(given, str | os.PathLike) else given)]
     if absent := [folder for folder in folders if not folder.is_dir()]:
-        raise NotFound(f"--{CUSTOM_MODULES} {absent[0]} is no folder. Name that of your package, with its __init__.py.")
+        raise NotFound(f"--{CODE_FLAG.name} {absent[0]} is no folder. Name that of your package, with its __init__.py.")
     return [os.fspath(folder.resolve()) for folder in folders]
 
 
@@ -99,7 +99,7 @@ def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | No
     installation = _copy_of(release, flags)
     registered = registered_architectures(installation.root) if installation else None
     # With no list to read, or with the user's own models beside it, its own code must say.
-    may_serve = not registered or architecture in registered or CUSTOM_MODULES in flags
+    may_serve = not registered or architecture in registered or CODE_FLAG.name in flags
     if installation and may_serve and frontend == "auto" and "quant_algo" not in flags:
         return None
     if architecture in (registered or release.architectures):

@@ -18,6 +18,7 @@ from trtllm_lens.backends.pytorch.flags import (
     UNHEEDED_FLAGS,
 )
 from trtllm_lens.backends.pytorch.keys import SERVER_KEYS, check_flags, check_options, check_together
+from trtllm_lens.backends.pytorch.keywords import split_keywords
 from trtllm_lens.backends.pytorch.options import dotted_keys, lookup, read_options, spelled, with_options
 from trtllm_lens.backends.pytorch.releases import (
     ServeRelease,
@@ -63,12 +64,19 @@ class ServeLine:
 
 
 def read_line(arguments: Mapping[str, Any]) -> ServeLine:
-    """`arguments` are flags by either of their names. `config` among them is a YAML file, or its content as a dict."""
-    flags = _by_one_name(arguments)
+    """`arguments` are flags by either of their names. `config` among them is a YAML file, or its content as a dict.
+
+    The keywords of `LLM(...)` may stand among them too. They are read as if they ended the file.
+    """
+    named, keywords = split_keywords(arguments)
+    flags = _by_one_name(named)
     is_engine = flags.get("backend") in _TENSORRT
     release = release_at(_WITH_BOTH_BACKENDS) if is_engine else chosen_release(flags)
     written, file, notes = _written(flags.pop("config", None), release)
     origin = file or "config"
+    if keywords:
+        origin = f"{origin}, with the keywords" if written else "The keywords"
+        written = _overlaid(written, plain_options(keywords, origin))
     if is_engine := written.get("backend", flags.get("backend")) in _TENSORRT:
         release = release_at(_WITH_BOTH_BACKENDS)
     # With --backend tensorrt, --kv_cache_dtype is the converters' flag.
@@ -122,6 +130,12 @@ def _written(config: Any, release: ServeRelease) -> tuple[dict[str, Any], str | 
         message = f"{config} sets no option. If it holds not even {{}}, {release} may stop on it."
         notes.append(Note("config", "caution", message))
     return options, os.fspath(config), notes
+
+
+def _overlaid(options: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """A group that both have keeps the keys that only the first has."""
+    shared = {name for name in over if isinstance(options.get(name), dict) and isinstance(over[name], dict)}
+    return {**options, **over, **{name: options[name] | over[name] for name in shared}}
 
 
 def _merged(

@@ -11,6 +11,7 @@ from trtllm_lens.backends.base import Prepared, Request
 from trtllm_lens.backends.choice import PYTORCH, backend_name
 from trtllm_lens.backends.lines import FRONTEND_FLAGS, MODEL_NAMES, NamedModel, name_model
 from trtllm_lens.backends.pytorch.deployment import ASSUMED_GPUS, Serving
+from trtllm_lens.backends.pytorch.flags import CODE_FLAG
 from trtllm_lens.backends.pytorch.frontends import recording_frontend, why_the_definition
 from trtllm_lens.backends.pytorch.keys import TENSORRT_KEYS
 from trtllm_lens.backends.pytorch.line import ServeLine, read_line
@@ -105,9 +106,12 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
     if support := why_the_definition(flags, ModelSpec.read(config).architecture):
         notes.append(support)
         flags["frontend"] = DEFINITION
+        if flags.pop(CODE_FLAG.name, None):
+            message = f"--{CODE_FLAG.name} has no effect: only your own TensorRT-LLM imports it, and that is not run."
+            notes.append(Note(CODE_FLAG.name, "no-effect", message))
         if algo := flags.pop("quant_algo", None):
             config = requantized(config, str(algo), flags.pop("group_size", None), notes)
-    if others := [name for name in flags if name not in FRONTEND_FLAGS]:
+    if others := [name for name in flags if name not in (*FRONTEND_FLAGS, CODE_FLAG.name)]:
         instead = _INSTEAD.get(others[0], "Remove it, or add --backend tensorrt.")
         raise InputError(f"--{others[0]} is not a flag of the PyTorch back end. {instead}")
     for key, instead in _PASSED_OVER.items():

@@ -5,25 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtllm_lens.backends.pytorch.deployment import Serving
-from trtllm_lens.backends.pytorch.speculation import DRAFT_TARGET, EAGLE3, MTP, draft_sizes
+from trtllm_lens.backends.pytorch.speculation import EAGLE3, MTP, draft_sizes
 from trtllm_lens.results import Finding
 from trtllm_lens.spec.model import ModelSpec
 
-_NEED_A_LENGTH = (EAGLE3, DRAFT_TARGET, "NGram")  # `validate_speculative_config` in llmapi/llm_args.py
-
 
 def check_speculation(deployment: Serving) -> Iterator[Finding]:
-    speculation = deployment.speculation
-    if speculation.kind == MTP:
-        yield from _check_mtp(deployment)
-    elif speculation.kind in (EAGLE3, DRAFT_TARGET) and not speculation.model_name:
-        message = f"{speculation.kind} needs a draft model, and none is named."
-        yield Finding("draft-model", "error", "", message, "Set speculative_config.speculative_model.")
-    elif speculation.kind in _NEED_A_LENGTH and not speculation.tokens:
-        message = f"{speculation.kind} needs a number of draft tokens, and none is given."
-        yield Finding("draft-model", "error", "", message, "Set speculative_config.max_draft_len, such as to 3.")
-    else:
-        yield from _check_sizes(deployment)
+    return _check_mtp(deployment) if deployment.speculation.kind == MTP else _check_sizes(deployment)
 
 
 def _check_mtp(deployment: Serving) -> Iterator[Finding]:

@@ -1,0 +1,1 @@
+"""The line of `trtllm-bench`, as the `trtllm-serve` deployment that it starts and the workload that it sends."""
