@@ -35,6 +35,7 @@ def test_the_dataset_gives_the_workload_and_the_limits(bench):
     assert status == 0 and len(result["memory"]) == 2
     assert (options["max_seq_len"], options["max_batch_size"], options["max_num_tokens"]) == (340, 4096, 31744)
     assert options["enable_chunked_prefill"] and options["kv_cache_config"] == {"enable_block_reuse": False}
+    assert options["cuda_graph_config"] == {"enable_padding": True, "max_batch_size": 4096}
     assert "200" in result["times"][0]["title"] and "10" in result["times"][1]["title"]
     assert any("--warmup and --streaming" in finding["message"] for finding in result["findings"])
     assert {finding["severity"] for finding in result["findings"]} == {"note"}

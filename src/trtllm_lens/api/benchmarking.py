@@ -33,14 +33,17 @@ def dry_bench(
 ) -> CheckResult:
     """`flags` are those of our own that choose the release and the front end."""
     flags = {**flags, **line.serve_flags}
-    tuned = _tuned_limits(line, read_serve_request(line.model, flags, policy.gpu))
-    request = read_serve_request(line.model, {**flags, **tuned}, policy.gpu)
+    untuned = read_serve_request(line.model, flags, policy.gpu)
+    tuned = _tuned_limits(line, untuned)
+    graphs = line.graph_keywords(tuned.get("max_batch_size", _deployment_of(untuned).limits.max_batch_size))
+    request = read_serve_request(line.model, flags | tuned | graphs, policy.gpu)
     deployment = _deployment_of(request)
     notes = list(line.notes(deployment))
     if tuned:
         chosen = both([f"{name} {size}" for name, size in tuned.items()])
         notes.append(Note(next(iter(tuned)), "derived", f"trtllm-bench would choose about {chosen} for this workload."))
-    if line.input_len and line.output_len and deployment.gpu and has_speed(deployment.gpu):
+    is_served = line.input_len and line.output_len and line.input_len + line.output_len <= deployment.limits.max_seq_len
+    if is_served and deployment.gpu and has_speed(deployment.gpu):
         sizes = line.input_len, line.output_len, line.concurrency(deployment)
         policy = replace(policy, usage=Usage(*sizes, policy.gpu, read_acceptance_length(acceptance_length)))
     if 0 < line.longest_prompt <= deployment.limits.max_num_tokens:  # No longer prompt is ever sent.

@@ -7,7 +7,7 @@ import enum
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from trtllm_lens.backends.pytorch.flags import DEPLOYMENT_FLAGS, FLAG_OF_OPTION, SERVE_FLAGS
+from trtllm_lens.backends.pytorch.flags import DEPLOYMENT_FLAGS, SERVE_FLAGS, has_flag
 from trtllm_lens.backends.pytorch.releases import known_releases
 from trtllm_lens.backends.pytorch.yaml_file import MAX_DEPTH
 
@@ -15,7 +15,7 @@ _OPTIONS = {name for release in known_releases() for name in release.options} - 
 _ALSO_OF_TRTLLM_BUILD = ("dtype", "max_input_len", "gather_generation_logits", "lora_config")
 _ONLY_KEYWORDS = _OPTIONS - {*(flag.name for flag in SERVE_FLAGS), *_ALSO_OF_TRTLLM_BUILD}
 # Every release has a flag that says the same, and a fix is spelled as that flag.
-_READ_AS_FLAGS = {flag.option for flag in DEPLOYMENT_FLAGS if flag.option in FLAG_OF_OPTION}
+_READ_AS_FLAGS = {flag.option for flag in DEPLOYMENT_FLAGS if all(has_flag(x, flag.name) for x in known_releases())}
 # Upstream's classes carry these as class variables, and its YAML files as keys.
 _TAGS = ("decoding_type", "algorithm")
 _YAML_SPELLINGS = {"Draft_Target": "DraftTarget", "User_Provided": "UserProvided"}

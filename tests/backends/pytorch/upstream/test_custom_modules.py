@@ -32,7 +32,7 @@ def test_the_flag_lets_tensorrt_llm_record_the_users_own_model(tmp_path):
     result = trtllm_lens.dry_serve(
         OWN, tmp_path / "out", trtllm_source=SOURCE, custom_module_dirs=[package(tmp_path, PACKAGE)]
     )
-    network = trtllm_lens.load(tmp_path / "out/rank0.json")
+    network = trtllm_lens.load(tmp_path / "out/rank0.json").network
     assert result.ok and (network.frontend, network.modules[""]) == ("pytorch", "OwnForCausalLM")
 
 

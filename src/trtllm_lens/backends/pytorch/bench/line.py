@@ -80,6 +80,13 @@ class BenchLine:
             tokens = max(tokens, self.longest_prompt + batch)
         return {name: size for name, size in zip(_TUNED, (batch, tokens), strict=True) if name in self.open_limits}
 
+    def graph_keywords(self, max_batch_size: int) -> dict[str, Any]:
+        """Unless the YAML file gives their sizes or turns them off, CUDA graphs are made for every batch."""
+        graphs = self._written.get("cuda_graph_config", {"enable_padding": True})
+        if not isinstance(graphs, dict) or graphs.get("batch_sizes") or graphs.get("max_batch_size"):
+            return {}
+        return {"cuda_graph_config": graphs | {"max_batch_size": max_batch_size}}
+
     @property
     def longest_prompt(self) -> int:
         return self.dataset.longest_prompt if self.dataset else self.input_len
