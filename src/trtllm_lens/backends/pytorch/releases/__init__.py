@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copyreg
 import dataclasses
 import functools
 from collections.abc import Mapping
@@ -104,3 +105,11 @@ def _number(version: str) -> Version:
 
 
 NEWEST = dataclasses.replace(release_at(HISTORY[-1].since), is_assumed=True)
+
+
+def _unpickled(version: str, is_assumed: bool) -> ServeRelease:
+    return NEWEST if is_assumed else release_at(version)
+
+
+# A deployment crosses process boundaries, and the types of a release's options do not pickle.
+copyreg.pickle(ServeRelease, lambda release: (_unpickled, (release.version, release.is_assumed)))
