@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
@@ -50,13 +51,20 @@ def read_header(path: StrPath) -> Header:
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise _damaged(path, "it is not a regular file")
         with open(path, "rb") as file:
-            file_bytes = os.fstat(file.fileno()).st_size
-            start = file.read(_LENGTH_BYTES)
-            if len(start) < _LENGTH_BYTES:
-                return Header({}, {}, file_bytes, _LENGTH_BYTES - file_bytes)
-            text = file.read(_header_length(path, start, file_bytes, file.peek(1)[:1]))
+            return header_of(file.read, os.fstat(file.fileno()).st_size, path)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Check the path and its permissions.") from None
+
+
+def header_of(read: Callable[[int], bytes], file_bytes: int, path: StrPath) -> Header:
+    """`read` gives the file's next bytes, from its start. `path` names the file in errors."""
+    start = read(_LENGTH_BYTES)
+    if len(start) < _LENGTH_BYTES:
+        return Header({}, {}, file_bytes, _LENGTH_BYTES - file_bytes)
+    length = _header_length(path, start, file_bytes)
+    if not length or (text := read(1)) != b"{":
+        raise _damaged(path, "its header is not a JSON object")
+    text += read(length - 1)
     entries = _entries(path, text)
     data_start = _LENGTH_BYTES + len(text)
     spare_bytes = file_bytes - data_start - _data_length(path, entries)
@@ -74,7 +82,7 @@ def _damaged(path: StrPath, reason: str) -> InputError:
     return InputError(f"{path} is not a valid safetensors file: {reason}. Copy or convert it again.")
 
 
-def _header_length(path: StrPath, start: bytes, file_bytes: int, first: bytes) -> int:
+def _header_length(path: StrPath, start: bytes, file_bytes: int) -> int:
     if start == b"version ":
         raise InputError(f"{path} is a Git LFS pointer, not the weights. Run git lfs pull.")
     length = int.from_bytes(start, "little")
@@ -82,8 +90,6 @@ def _header_length(path: StrPath, start: bytes, file_bytes: int, first: bytes) -
         raise _damaged(path, f"its header claims {length:,} bytes, and the whole file has {file_bytes:,}")
     if length > MAX_HEADER_BYTES:
         raise _damaged(path, f"its header claims {length:,} bytes, and the format allows {MAX_HEADER_BYTES:,}")
-    if first != b"{":
-        raise _damaged(path, "its header is not a JSON object")
     return length
 
 
