@@ -21,6 +21,7 @@ GPT2 = small_llama(architecture="GPT2LMHeadModel", position_embedding_type="lear
 
 # The code, the model, the flags that fail, flags that pass, and what the message must hold.
 ERRORS = [
+    ("gpu-too-new", SMALL, "--gpu 80GB:sm130", "--gpu H200", ["SM 130"]),
     ("quantized-shard", LLAMA_7B, f"{AWQ} --tp_size 8", f"{AWQ} --tp_size 2", ["1376", "688 bytes", "of 32"]),
     ("quantized-shard", LLAMA_7B, f"{GPTQ} --tp_size 4", f"{GPTQ} --tp_size 4 --group_size 64", ["2752", "21.5"]),
     ("quantized-shard", QUANTIZED_HEAD, "--tp_size 8", "--tp_size 4", ["vocab_size 32000", "2000 bytes"]),
@@ -151,7 +152,6 @@ WARNINGS = [
         "--use_paged_context_fmha enable",
         ["context_fmha is disabled"],
     ),
-    ("gpu-too-new", SMALL, "--gpu 80GB:sm130", "--gpu H200", ["SM 130"]),
 ]
 
 

@@ -10,6 +10,8 @@ from typing import Any
 from trtllm_lens.backends.base import Prepared, Request
 from trtllm_lens.backends.choice import PYTORCH, backend_name
 from trtllm_lens.backends.lines import FRONTEND_FLAGS, MODEL_NAMES, NamedModel, name_model
+from trtllm_lens.backends.pytorch.checkpoint.files import NO_CHECKPOINT, Checkpoint, read_checkpoint
+from trtllm_lens.backends.pytorch.checkpoint.stored import with_stored_algos
 from trtllm_lens.backends.pytorch.deployment import ASSUMED_GPUS, Serving
 from trtllm_lens.backends.pytorch.flags import CODE_FLAG
 from trtllm_lens.backends.pytorch.frontends import recording_frontend, why_the_definition
@@ -47,6 +49,7 @@ class ServeRequest(Request):
     origin: str = "config"
     options_file: str | None = None
     shortcuts: bool = True
+    checkpoint: Checkpoint = NO_CHECKPOINT
 
     def prepare(self) -> Prepared:
         if hub.is_converted(self.deployment.model_config):
@@ -99,10 +102,9 @@ def _at_revision(model: NamedModel, revision: Any) -> NamedModel:
 def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool) -> ServeRequest:
     notes, flags = [*model.notes, *line.notes], dict(line.others)
     config, origin = read_model_files(model.source, notes)
+    published = config
     cache_algo = flags.pop("kv_cache_quant_algo", None)
     options = _with_cache_type(line.options, cache_algo)
-    if cache_algo and not algo_named(str(cache_algo)):
-        config = with_plain_cache(config, notes)
     if support := why_the_definition(flags, ModelSpec.read(config).architecture):
         notes.append(support)
         flags["frontend"] = DEFINITION
@@ -111,6 +113,15 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
             notes.append(Note(CODE_FLAG.name, "no-effect", message))
         if algo := flags.pop("quant_algo", None):
             config = requantized(config, str(algo), flags.pop("group_size", None), notes)
+    if config is not published:
+        checkpoint = Checkpoint(unread="--quant_algo asks about another export of the model")
+    elif options.get("load_format") == "dummy":
+        checkpoint = Checkpoint(unread="load_format is dummy, so the server reads none")
+    else:
+        checkpoint = read_checkpoint(model.source)
+        config = with_stored_algos(config, checkpoint, origin)
+    if cache_algo and not algo_named(str(cache_algo)):
+        config = with_plain_cache(config, notes)
     if others := [name for name in flags if name not in (*FRONTEND_FLAGS, CODE_FLAG.name)]:
         instead = _INSTEAD.get(others[0], "Remove it, or add --backend tensorrt.")
         raise InputError(f"--{others[0]} is not a flag of the PyTorch back end. {instead}")
@@ -134,7 +145,12 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
         raise InputError(f"tp_size and pp_size make {ranks} ranks. Use at most {MAX_WORLD_SIZE}.")
     frontend = recording_frontend(flags, verbose)
     return ServeRequest(
-        deployment=deployment, frontend=frontend, notes=tuple(notes), origin=origin, options_file=line.file
+        deployment=deployment,
+        frontend=frontend,
+        notes=tuple(notes),
+        origin=origin,
+        options_file=line.file,
+        checkpoint=checkpoint,
     )
 
 

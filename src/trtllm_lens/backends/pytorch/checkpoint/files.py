@@ -36,10 +36,13 @@ class Checkpoint:
     unread: str = "only a config is given"
 
 
+NO_CHECKPOINT = Checkpoint()
+
+
 def read_checkpoint(source: Any) -> Checkpoint:
     """`source` names a model whose config has been read."""
     if not isinstance(source, str | os.PathLike):
-        return Checkpoint()
+        return NO_CHECKPOINT
     if os.path.isdir(source):
         # Mistral's repositories hold the weights a second time, which the loader passes over (weight_loader.py).
         paths = [path for path in Path(source).glob("*.safetensors") if path.exists() and not path.name.startswith(".")]
@@ -49,7 +52,7 @@ def read_checkpoint(source: Any) -> Checkpoint:
     config = _cached_config(source) if isinstance(source, str) and not os.path.lexists(source) else Path(source)
     if config and config.parent.parent.name == "snapshots" and config.parents[2].name.startswith("models--"):
         return _of_hub(config.parents[2].name.removeprefix("models--").replace("--", "/", 1), config.parent)
-    return Checkpoint()
+    return NO_CHECKPOINT
 
 
 def _cached_config(repository: str) -> Path | None:

@@ -33,6 +33,8 @@ def scale_of(tensors: Mapping[str, StoredTensor], module: str) -> str | None:
 
 def with_stored_algos(config: dict[str, Any], checkpoint: Checkpoint, origin: str) -> dict[str, Any]:
     """The config, with each module that is quantized where it says not, or the other way round."""
+    if not checkpoint.tensors:
+        return config
     model, quantization = ModelSpec.read(config), Quantization.read(config, origin)
     differing = {}
     for module, algo in _matrices(checkpoint.tensors, model).items():

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 
 from trtllm_lens.backends.base import Built, Prepared
 from trtllm_lens.backends.choice import PYTORCH
+from trtllm_lens.backends.pytorch.checkpoint.check import check_checkpoint
+from trtllm_lens.backends.pytorch.checkpoint.matching import Fault, Matching
 from trtllm_lens.backends.pytorch.definition.caches import find_caches, with_draft_runs
 from trtllm_lens.backends.pytorch.definition.definition import STEP_TOKENS
 from trtllm_lens.backends.pytorch.definition.draft_model import with_draft_model
@@ -30,6 +32,7 @@ from trtllm_lens.backends.pytorch.speculation import DRAFT_CONFIG
 from trtllm_lens.errors import BuildError, InputError, Unsupported
 from trtllm_lens.graph.network import DEFINITION, Network, Profile
 from trtllm_lens.ops.torch import definitions
+from trtllm_lens.results import ShardCheck
 from trtllm_lens.spec.notes import Note
 from trtllm_lens.spec.quantization import LAYERS_KEY, MODELOPT_KEY, MXFP4, STORED_KEY
 from trtllm_lens.spec.validation import BlockCount, read_struct
@@ -70,6 +73,7 @@ class TransformersFrontend:
 class DefinitionBuild(Prepared):
     def __init__(self, request: ServeRequest, verbose: bool) -> None:
         self._verbose, self._notes, self._origin = verbose, request.notes, request.origin
+        self._checkpoint = request.checkpoint
         config, options = dict(request.deployment.model_config), request.deployment.stated
         added = config.pop(_ADDED, None)
         config = {name: value for name, value in config.items() if not (isinstance(added, list) and name in added)}
@@ -105,6 +109,13 @@ class DefinitionBuild(Prepared):
                 for_rank(built[stage], rank, parallelism),
                 (*self._notes, *_left_out(model), *_stand_in(model, deployment.model.architecture)),
             )
+
+    def check_checkpoint(self) -> ShardCheck:
+        return check_checkpoint(self._checkpoint, self._deployment, self.tensor_faults())
+
+    def tensor_faults(self) -> Iterator[Fault]:
+        model = self._define(self._deployment.config, self._origin)
+        yield from Matching(model, self._checkpoint.tensors, self._deployment.quantization).faults()
 
     def _define(self, config: Mapping[str, Any], origin: str) -> DefinedModel:
         return DEFINITIONS.model(_architecture(config), origin, self._verbose)
