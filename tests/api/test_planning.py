@@ -6,7 +6,7 @@ import pytest
 from small_models import small_llama, write_model
 
 from trtllm_lens import BuildConfig, InputError, check, diff, fusions, parallel_build, plan
-from trtllm_lens.api.planning.search import PlanSearch
+from trtllm_lens.api.planning.deploying import Deployer
 from trtllm_lens.cli.main import trtllm_lens
 
 WORKLOAD = {"input_len": 900, "output_len": 100, "concurrency": 8}
@@ -18,8 +18,8 @@ LARGE = small_llama(
 
 
 def test_what_fails_a_check_is_dropped_with_its_reason_and_the_rest_is_ranked(monkeypatch):
-    built, prepare = [], PlanSearch._build
-    monkeypatch.setattr(PlanSearch, "_build", lambda *args: built.append(args[1:3]) or prepare(*args))
+    built, prepare = [], Deployer._build
+    monkeypatch.setattr(Deployer, "_build", lambda *args: built.append(args[1]) or prepare(*args))
     result = plan(LARGE, **WORKLOAD, gpu="L4,A100-80GB", tp_size=[1, 2, 3], quant_algo=["bf16", "FP8"])
     assert len(built) == len(set(built)) == 6
     reasons = {(entry.gpu, entry.tp_size, entry.quant_algo): entry.code for entry in result.dropped}
@@ -50,9 +50,12 @@ def test_a_hugging_face_model_is_planned_with_the_options_that_it_needs():
     result = plan(config, **WORKLOAD, gpu="B200", tp_size=2, quant_algo="bf16,FP8,FP8_BLOCK_SCALES")
     plans = {(entry.quant_algo, entry.ep_size, entry.attention_dp): entry for entry in result.plans}
     assert [(x.quant_algo, x.ep_size, x.code) for x in result.dropped] == [("FP8_BLOCK_SCALES", 1, "quantized-shard")]
-    assert "moe_config.backend: TRTLLM" in plans["FP8_BLOCK_SCALES", 2, False].command
-    assert "enable_attention_dp: true" in plans[None, 2, True].command and "#" not in plans[None, 1, False].command
-    assert "kv_cache_quant_algo FP8" in plans["FP8", 1, False].command
+    [older] = plan(
+        config, **WORKLOAD, gpu="B200", tp_size=2, ep_size=2, quant_algo="FP8_BLOCK_SCALES", release="1.3.0rc3"
+    ).plans
+    assert older.options == {"moe_config": {"backend": "TRTLLM"}}
+    assert plans[None, 2, True].options == {"enable_attention_dp": True} and "#" not in plans[None, 1, False].command
+    assert plans["FP8", 1, False].options == {"kv_cache_config": {"dtype": "fp8"}}
 
     unquantized = plans[None, 2, False].max_concurrency
     assert plans["FP8", 2, False].max_concurrency == pytest.approx(2 * unquantized, rel=0.02)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from trtllm_lens.errors import Unsupported
 from trtllm_lens.graph.facts import Facts
@@ -121,6 +122,32 @@ class Setting:
     is_modelled: bool = False
 
 
+class Choice(NamedTuple):
+    """What a plan has chosen for one deployment, where the user has not. Its YAML file would go into `folder`.
+
+    `quant_algo` is None for the checkpoint's own. `role` is "prefill" or "decode" for a worker of a pair.
+    """
+
+    layout: Parallelism
+    limits: Change
+    quant_algo: str | None
+    role: str
+    folder: Path
+
+
+class Planned(NamedTuple):
+    """A plan's command line, and the request that it reads as.
+
+    Where it adds `options` to the user's, the line names an `options_file` that is yet to get `options_text`.
+    """
+
+    request: Request
+    command: str
+    options: Mapping[str, Any]
+    options_file: str | None = None
+    options_text: str = ""
+
+
 class Backend(ABC, Generic[AnyRequest, AnyDeployment]):
     """What differs between the back ends. The review, the fit and the search for fixes ask it, and never its name."""
 
@@ -131,6 +158,7 @@ class Backend(ABC, Generic[AnyRequest, AnyDeployment]):
     # Whether its networks depend on the GPU.
     follows_gpu: bool
     has_attention_dp: bool
+    has_pairs: bool  # Whether prefill and decode workers are planned for it.
     # Whether its rules' finding replaces a front end's refusal of the same code, and not the other way round.
     rules_explain_refusals: bool
 
@@ -145,8 +173,11 @@ class Backend(ABC, Generic[AnyRequest, AnyDeployment]):
         """The request on which changes to a saved network are tried. `flags` may name another front end."""
 
     @abstractmethod
-    def planned(self, source: Any, flags: Mapping[str, Any], layout: Parallelism, gpu: Gpu) -> tuple[AnyRequest, str]:
-        """The request for one layout of a plan, and the command line that would start it."""
+    def fixed_settings(self, source: Any, flags: Mapping[str, Any], gpu: Gpu) -> Change:
+        """The sizes and the limits that the user's flags and files set, which a plan must keep."""
+
+    @abstractmethod
+    def planned(self, source: Any, flags: Mapping[str, Any], choice: Choice, gpu: Gpu) -> Planned: ...
 
     @abstractmethod
     def spell(self, deployment: AnyDeployment, change: Change) -> Spelling: ...

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
-from trtllm_lens.cli.shared_flags import add_cache_flag
-from trtllm_lens.printable import printable, time_text
+from trtllm_lens.cli.shared_flags import add_acceptance_flag, add_cache_flag
+from trtllm_lens.printable import counted, printable, time_text
 from trtllm_lens.terminal import paint, table
 
 if TYPE_CHECKING:
@@ -27,6 +27,7 @@ _LISTS = {
     "price": "GPU=DOLLARS an hour, for the cost of a million tokens",
 }
 _OPTIONS = (*_LISTS, "input_len", "output_len", "ttft_ms", "tpot_ms", "strict", "ignore")
+_OPTIONS += ("acceptance_length", "disaggregated", "options_dir")
 _ROWS = 10
 _BOUNDS = {"launch": "launches", "link": "the link"}
 
@@ -39,6 +40,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--all", action="store_true", help="list every plan, and every deployment that was dropped")
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="the picture (default: plan.svg, unless --json)"
+    )
+    parser.add_argument(
+        "--options_dir", metavar="DIR", help="where the lines' YAML files are written (default: plan_options)"
     )
     parser.add_argument("--strict", action="store_true", help="drop what has warnings too")
     parser.add_argument("--ignore", action="append", metavar="CODE", help="pass over the findings with this code")
@@ -53,6 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         group.add_argument(f"--{name}", nargs="+", action="extend", metavar="LIST", help=summary)
     group.add_argument("--ttft_ms", type=float, metavar="MS", help="the longest time to the first token")
     group.add_argument("--tpot_ms", type=float, metavar="MS", help="the longest time for each later token")
+    group.add_argument("--disaggregated", action="store_true", help="also try separate prefill and decode workers")
+    add_acceptance_flag(group)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -67,9 +73,15 @@ def run(args: argparse.Namespace) -> int:
     arguments = model_flags(args) | serve_flags(args) | {name: getattr(args, name) for name in _OPTIONS}
     with RankProgress(quiet=False, done="Tried {} of {} deployments") as progress:
         result = plan(args.model, progress=progress.update, **arguments)
-    wrote = []
+    # The JSON holds every plan's line, and the terminal the winner's.
+    files = result.save_options(None if args.json else filter(None, [result.best]))
+    wrote = (
+        [printable(f"Wrote {files[0] if len(files) == 1 else f'{len(files)} files in {files[0].parent}'}")]
+        if files
+        else []
+    )
     if result.plans and (args.output or not args.json):
-        wrote = [printable(f"Wrote {result.save(args.output or place_for(Path(), 'plan.svg'))}")]
+        wrote.append(printable(f"Wrote {result.save(args.output or place_for(Path(), 'plan.svg'))}"))
     if args.json:
         print_json(result.to_dict())
         print_sections([wrote], sys.stderr)
@@ -93,7 +105,7 @@ def _table(result: PlanResult, everything: bool) -> list[str]:
         {
             "#": str(number),
             "GPU": plan.gpu,
-            "ranks": str(plan.layout),
+            "ranks": plan.ranks,
             "weights": plan.quant_algo or "unquantized",
             "users": str(plan.concurrency),
             "fit": f"{plan.max_concurrency:,}",
@@ -130,13 +142,27 @@ def _dropped(dropped: Sequence[Dropped], everything: bool) -> list[str]:
 
 def _closing(result: PlanResult) -> list[str]:
     if result.best:
-        return [f"{paint('Best:', 'green')} {_described(result.best)}", f"  {printable(result.best.command)}"]
+        return [f"{paint('Best:', 'green')} {_described(result.best)}", *map(printable, _commands(result.best))]
     if not result.plans:
         return [paint("No deployment that was tried can serve this.", "red")]
     return [f"{paint('Nothing meets the limits.', 'red')} The nearest miss is {_described(result.plans[0])}"]
 
 
+def _commands(plan: Plan) -> list[str]:
+    if (pair := plan.pair) is None:
+        return [f"  {plan.command}"]
+    return [
+        f"Start {counted(pair.prefill_workers, 'prefill worker')}, each with a --port of its own:",
+        f"  {pair.prefill_command}",
+        f"Start {counted(pair.decode_workers, 'decode worker')} likewise:",
+        f"  {plan.command}",
+        f"Join them with trtllm-serve disaggregated.",
+        f"A prompt's cache takes about {time_text(pair.transfer_ms)} to move, "
+        f"and {pair.prefill_per_decode:.2f} prefill workers keep one decode worker busy.",
+    ]
+
+
 def _described(plan: Plan) -> str:
-    what = ", ".join([f"{plan.layout.world_size} × {plan.gpu}", str(plan.layout), plan.quant_algo or "unquantized"])
+    what = ", ".join([f"{plan.gpus} × {plan.gpu}", plan.ranks, plan.quant_algo or "unquantized"])
     times = f"{time_text(plan.ttft_ms)} to the first token and {time_text(plan.tpot_ms)} for each later one"
     return printable(f"{what}, with about {times}.")

@@ -62,4 +62,4 @@ def test_a_plan_in_fp8_has_an_fp8_cache_unless_the_user_names_another():
 
     narrow, wide = best(), best(config={"kv_cache_config": {"dtype": "auto"}})
     assert narrow.max_concurrency == pytest.approx(2 * wide.max_concurrency, rel=0.01)
-    assert "kv_cache_quant_algo FP8" in narrow.command and "kv_cache_quant_algo" not in wide.command
+    assert (narrow.options, wide.options) == ({"kv_cache_config": {"dtype": "fp8"}}, {})

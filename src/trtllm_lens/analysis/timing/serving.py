@@ -140,7 +140,11 @@ class Server:
                 f"No CUDA graph holds a batch of {batch:,}, so the host launches each kernel. "
                 f"In cuda_graph_config, set enable_padding: true and max_batch_size: {batch} or more."
             )
-        accepted = self.tokens_per_step(acceptance_length)
+        return *notes, *self.assumptions(acceptance_length)
+
+    def assumptions(self, acceptance_length: float | None) -> list[str]:
+        """What is assumed or left out under any load."""
+        notes, accepted = [], self.tokens_per_step(acceptance_length)
         if drafts := self.limits.max_draft_len:
             source = "" if acceptance_length else " That is assumed: give your own with --acceptance_length."
             notes.append(f"A step with {counted(drafts, 'draft token')} gives each user {accepted:g} tokens.{source}")
@@ -148,7 +152,7 @@ class Server:
             notes.append("--acceptance_length has no effect without speculative decoding.")
         if left_out := self.stages[-1].left_out:
             notes.append(f"The times leave out {'; '.join(left_out)}.")
-        return tuple(notes)
+        return notes
 
     def serve(self, input_len: int, output_len: int, users: int, acceptance_length: float | None = None) -> ServingTime:
         constants, running = self.constants, self.running(users)

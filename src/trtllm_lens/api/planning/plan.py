@@ -6,15 +6,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from trtllm_lens.analysis.timing.calibration import caveat
+from trtllm_lens.analysis.timing.pairs import PAIR_CAVEAT
 from trtllm_lens.analysis.timing.usage import require_speed
 from trtllm_lens.api.opening import is_saved
 from trtllm_lens.api.options import read_policy
+from trtllm_lens.api.planning.deploying import Deployer
 from trtllm_lens.api.planning.question import read_question
 from trtllm_lens.api.planning.results import PlanResult
 from trtllm_lens.api.planning.search import PlanSearch, ranked
 from trtllm_lens.api.run import Progress
 from trtllm_lens.backends.lines import MODEL_NAMES, name_model
 from trtllm_lens.errors import InputError
+from trtllm_lens.files import StrPath
 
 _Sizes = int | str | Iterable[int] | None
 _Names = str | Iterable[str] | None
@@ -34,6 +37,9 @@ def plan(
     ttft_ms: float | None = None,
     tpot_ms: float | None = None,
     price: Mapping[str, float] | _Names = None,
+    acceptance_length: float | None = None,
+    disaggregated: bool = False,
+    options_dir: StrPath | None = None,
     strict: bool = False,
     ignore: _Names = None,
     progress: Progress | None = None,
@@ -42,22 +48,39 @@ def plan(
     """What `trtllm-lens plan` says: the deployments of a model that serve a workload, ranked, with estimated times.
 
     Parallelism that is left open is searched. `price` is in dollars an hour for one GPU. `flags` are those of `check`.
+    Nothing is written: the result's `save_options` puts the YAML files that its lines name into `options_dir`.
     """
-    ep_size = flags.pop("moe_ep_size", None) if ep_size is None else ep_size
+    tp_size = _under_any_name("tp_size", tp_size, flags, "tensor_parallel_size")
+    pp_size = _under_any_name("pp_size", pp_size, flags, "pipeline_parallel_size")
+    ep_size = _under_any_name("ep_size", ep_size, flags, "moe_ep_size", "moe_expert_parallel_size")
     lists = {"gpu": gpu, "tp_size": tp_size, "pp_size": pp_size, "ep_size": ep_size, "quant_algo": quant_algo}
     workload = {"input_len": input_len, "output_len": output_len, "concurrency": concurrency}
-    question = read_question(lists | workload | {"ttft_ms": ttft_ms, "tpot_ms": tpot_ms, "price": price})
+    wishes = {"ttft_ms": ttft_ms, "tpot_ms": tpot_ms, "price": price, "acceptance_length": acceptance_length}
+    question = read_question(lists | workload | wishes | {"disaggregated": disaggregated, "options_dir": options_dir})
     for named in question.gpus:
         require_speed(named)
     if is_saved(source):
         raise InputError(f"{source} holds saved networks, and a plan builds its own. Name the model.")
     source = name_model(source, flags).source
     given = {name: value for name, value in flags.items() if value is not None and name not in MODEL_NAMES}
-    search = PlanSearch(question, source, given, read_policy(None, strict, ignore))
+    deployer = Deployer(question, source, given, read_policy(None, strict, ignore))
+    search = PlanSearch(deployer)
     search.run(progress)
     plans = ranked(search.plans, question)
-    notes = list(search.notes)
+    notes = [*deployer.notes, *search.notes]
     if plans:
+        gpus = [named for named in question.gpus if any(entry.gpu == named.name for entry in plans)]
         untimed = tuple(dict.fromkeys(name for entry in plans for name in entry.untimed))
-        notes.append(caveat([named for named in question.gpus if any(x.gpu == named.name for x in plans)], untimed))
-    return PlanResult(question, search.title, search.frontend, plans, tuple(search.dropped), tuple(notes))
+        notes.append(caveat(gpus, untimed, tuple(search.unmeasured)))
+    if any(entry.pair for entry in plans):
+        notes.append(PAIR_CAVEAT)
+    found = plans, tuple(search.dropped), tuple(notes), search.option_files
+    return PlanResult(question, deployer.title, deployer.frontend, *found)
+
+
+def _under_any_name(name: str, value: _Sizes, flags: dict[str, Any], *aliases: str) -> _Sizes:
+    """It takes the aliases out of `flags`."""
+    given = [sizes for sizes in (value, *(flags.pop(alias, None) for alias in aliases)) if sizes is not None]
+    if len(given) > 1:
+        raise InputError(f"--{name} is given twice, under two of its names. Remove one.")
+    return given[0] if given else None

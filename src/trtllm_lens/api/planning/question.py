@@ -6,14 +6,16 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
-from trtllm_lens.analysis.timing.usage import read_count
+from trtllm_lens.analysis.timing.usage import read_acceptance_length, read_count
 from trtllm_lens.backends.tensorrt.config.conversion import NO_QUANTIZATION
 from trtllm_lens.errors import InputError
 from trtllm_lens.spec.gpus import Gpu, find_gpu
 from trtllm_lens.spec.validation import MAX_WORLD_SIZE
 
+OPTIONS_DIR = "plan_options"
 _Item = TypeVar("_Item")
 _UNQUANTIZED = ("BF16", "BFLOAT16", "FP16", "FLOAT16", "NONE")
 
@@ -33,6 +35,9 @@ class Question:
     ttft_ms: float | None
     tpot_ms: float | None
     prices: Mapping[str, float]
+    acceptance_length: float | None
+    disaggregated: bool
+    options_dir: Path
 
     @property
     def length(self) -> int:
@@ -61,6 +66,9 @@ def read_question(given: Mapping[str, Any]) -> Question:
         ttft_ms=None if given["ttft_ms"] is None else _amount("--ttft_ms", given["ttft_ms"]),
         tpot_ms=None if given["tpot_ms"] is None else _amount("--tpot_ms", given["tpot_ms"]),
         prices=_prices(given["price"], gpus),
+        acceptance_length=read_acceptance_length(given["acceptance_length"]),
+        disaggregated=bool(given["disaggregated"]),
+        options_dir=Path(given["options_dir"] or OPTIONS_DIR),
     )
 
 

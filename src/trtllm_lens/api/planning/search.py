@@ -1,218 +1,164 @@
-"""Building each distinct network once, and judging and timing it on every GPU and for every number of users."""
+"""The layouts that a plan tries, their times for every number of users, and their order."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from trtllm_lens.analysis.timing.serving import estimate_serving
-from trtllm_lens.analysis.timing.steps import StepTimer
-from trtllm_lens.analysis.verdict import Policy, conclude
+from trtllm_lens.analysis.timing.pairs import PairTime, Workers, estimate_pair
+from trtllm_lens.analysis.timing.serving import ServingTime
+from trtllm_lens.api.planning.deploying import SHORTAGES, Deployed, Deployer
 from trtllm_lens.api.planning.question import Question
-from trtllm_lens.api.planning.results import Candidate, Dropped, Plan
-from trtllm_lens.api.run import Job, run
-from trtllm_lens.backends.base import Request
-from trtllm_lens.backends.choice import choose_backend
-from trtllm_lens.backends.tensorrt.config.conversion import NO_QUANTIZATION
-from trtllm_lens.builder.workers import failure_findings
-from trtllm_lens.errors import BuildError, InputError, LensError, Unsupported
-from trtllm_lens.results import Review, Verdict
-from trtllm_lens.spec.deployment import Deployment
+from trtllm_lens.api.planning.results import Dropped, Pairing, Plan
+from trtllm_lens.errors import InputError
 from trtllm_lens.spec.gpus import Gpu
-from trtllm_lens.spec.notes import Note
 from trtllm_lens.spec.parallelism import Parallelism, layouts
-from trtllm_lens.spec.quantization import FP8, NVFP4
 
 _MOST_CANDIDATES = 400
 _MOST_PLANS = 5000
 _TP_SIZES = (1, 2, 4, 8)
 _MORE_NODES = (2, 4)
-_USUAL_TOKENS = 8192
-
-
-@dataclass(frozen=True)
-class _Stages:
-    """The little that is kept of a network: its first rank in each pipeline stage."""
-
-    request: Request
-    command: str
-    reviews: list[Review]
-    timers: list[StepTimer]
-
-    @property
-    def quant_algo(self) -> str | None:
-        return self.reviews[0].deployment.quantization.algo or None
+_DECODE_COUNTS = (1, 2, 3, 4, 6, 8)
+_MOST_PREFILL_WORKERS = 16
 
 
 class PlanSearch:
-    """After `run`, `title` and `frontend` are those of the first network, and `notes` what was said of any."""
+    """After `run`, `option_files` has the text of each YAML file that a plan's line names, by its path."""
 
-    def __init__(self, question: Question, source: Any, flags: Mapping[str, Any], policy: Policy) -> None:
-        """`flags` are the user's other flags, which hold for every deployment."""
-        if flags.get("max_seq_len", question.length) < question.length:
-            raise InputError(f"--max_seq_len is under the {question.length:,} tokens of a request. Raise or remove it.")
-        self.question, self.source, self.flags = question, source, flags
-        self.policy, self.backend = replace(policy, builds_trials=False), choose_backend(source, flags)
+    def __init__(self, deployer: Deployer) -> None:
+        self.deployer, self.question = deployer, deployer.question
         self.plans: list[Plan] = []
         self.dropped: list[Dropped] = []
+        self.option_files: dict[str, str] = {}
         self.notes: dict[str, None] = {}
-        self.title = self.frontend = ""
-        self._built: dict[tuple[Any, ...], _Stages | LensError] = {}
-        # The first request shows what the user has set, and its front end serves all.
-        algo = {"quant_algo": next(filter(None, question.quant_algos), None)}
-        self._first: Request = self.backend.planned(source, {**algo, **flags}, Parallelism(), question.gpus[0])[0]
-        asked = self.backend.requested(self._first)
-        self._given = asked.given if asked else frozenset()
-        self._has_experts = bool(asked and asked.model.experts)
-        if not self._has_experts and set(question.ep_sizes) - {1}:
+        self.unmeasured: dict[str, None] = {}
+        self._tp_sizes = self._sizes("tp_size", "tp_size", self.question.tp_sizes)
+        self._pp_sizes = self._sizes("pp_size", "pp_size", self.question.pp_sizes)
+        self._ep_sizes = self._sizes("ep_size", "moe_ep_size", self.question.ep_sizes)
+        if not deployer.has_experts and set(self.question.ep_sizes) - {1}:
             raise InputError("--ep_size shares out experts, and this model has none. Remove it.")
+        if self.question.disaggregated and not deployer.backend.has_pairs:
+            raise InputError(f"--disaggregated is not planned for the {deployer.backend.title} back end. Remove it.")
+
+    def _sizes(self, flag: str, setting: str, listed: tuple[int, ...]) -> tuple[int, ...]:
+        """The size that the user's file sets, or else those of the flag."""
+        if (fixed := self.deployer.fixed.get(setting)) is None:
+            return listed
+        if listed not in ((), (fixed,)):
+            sizes = ",".join(map(str, listed))
+            raise InputError(f"--{flag} is {sizes}, and the YAML file sets that size to {fixed}. Remove one of them.")
+        return (fixed,)
 
     def run(self, progress: Callable[[int, int], None] | None) -> None:
-        question = self.question
-        pairs = [(algo, gpu) for algo in question.quant_algos for gpu in question.gpus]
-        tried = [(layout, *pair) for pair in pairs for layout in self._layouts(across_nodes=False)]
-        if not tried:
+        question, in_a_node = self.question, list(self._layouts(across_nodes=False))
+        if not in_a_node:
             raise InputError("No --ep_size divides a --tp_size. Each expert share takes whole ranks of one stage.")
-        if len(tried) > _MOST_CANDIDATES or len(tried) * len(question.concurrencies) > _MOST_PLANS:
-            size = f"{len(tried):,} deployments and {len(tried) * len(question.concurrencies):,} plans"
+        setups = [(algo, gpu) for algo in question.quant_algos for gpu in question.gpus]
+        total, done = len(setups) * len(in_a_node), 0
+        if total > _MOST_CANDIDATES or total * len(question.concurrencies) > _MOST_PLANS:
             raise InputError(
-                f"The search has {size}, and the limits are {_MOST_CANDIDATES} and {_MOST_PLANS:,}. "
-                "Shorten a list, or name --tp_size and --ep_size."
+                f"The search has {total:,} deployments and {total * len(question.concurrencies):,} plans, and the "
+                f"limits are {_MOST_CANDIDATES} and {_MOST_PLANS:,}. Shorten a list, or name --tp_size and --ep_size."
             )
-        left = {pair: len(tried) // len(pairs) for pair in pairs}
-        too_small = set()
-        for done, (layout, algo, gpu) in enumerate(tried, 1):  # The list may grow.
-            outcomes = list(self._outcomes(layout, algo, gpu))
-            self.plans += [entry for entry in outcomes if isinstance(entry, Plan)]
-            self.dropped += [entry for entry in outcomes if isinstance(entry, Dropped)]
-            if isinstance(outcomes[0], Plan):
-                left[algo, gpu] = -1
-            elif outcomes[0].code in ("does-not-fit", "kv-cache-short"):
-                too_small.add((algo, gpu))
-            left[algo, gpu] -= 1
-            if left[algo, gpu] == 0 and (algo, gpu) in too_small:
-                tried += [(larger, algo, gpu) for larger in self._layouts(across_nodes=True)]
-            if progress:
-                progress(done, len(tried))
-        refusals = [error for error in self._built.values() if isinstance(error, Unsupported)]
-        if len(refusals) == len(self._built):
-            raise refusals[0]
+        for algo, gpu in setups:
+            tried, outcomes = list(in_a_node), list[Deployed | Dropped]()
+            while len(outcomes) < len(tried):
+                outcomes.append(self.deployer.deploy(tried[len(outcomes)], algo, gpu))
+                if len(outcomes) == len(in_a_node) and _is_too_small(outcomes):
+                    tried += self._layouts(across_nodes=True)
+                    total += len(tried) - len(in_a_node)
+                done += 1
+                if progress:
+                    progress(done, total)
+            self.dropped += [outcome for outcome in outcomes if isinstance(outcome, Dropped)]
+            serving = {x: outcome for x, outcome in zip(tried, outcomes, strict=True) if isinstance(outcome, Deployed)}
+            self.plans += [self._single(each, users) for each in serving.values() for users in question.concurrencies]
+            if question.disaggregated:
+                self.plans += self._pairs(serving, algo, gpu)
+        if refusal := self.deployer.refusal:
+            raise refusal
 
     def _layouts(self, across_nodes: bool) -> Iterator[Parallelism]:
         """Those within a node, or `across_nodes` the larger ones that are tried where none of those serves."""
-        question = self.question
-        tp_sizes, pp_sizes = question.tp_sizes or _TP_SIZES, question.pp_sizes or (1,)
+        fixed, has_experts = self.deployer.fixed, self.deployer.has_experts
+        tp_sizes, pp_sizes = self._tp_sizes or _TP_SIZES, self._pp_sizes or (1,)
         if across_nodes:
-            if question.tp_sizes or question.pp_sizes:
+            if self.question.tp_sizes or self._pp_sizes:
                 return
-            tp_sizes, pp_sizes = _TP_SIZES[-1:], _MORE_NODES
-        tries_attention_dp = self.backend.has_attention_dp and "enable_attention_dp" not in self._given
-        found = layouts(sorted({tp * pp for tp in tp_sizes for pp in pp_sizes}), max(tp_sizes), self._has_experts)
+            tp_sizes, pp_sizes = tp_sizes[-1:], _MORE_NODES
+        found = layouts(sorted({tp * pp for tp in tp_sizes for pp in pp_sizes}), max(tp_sizes), has_experts)
         for layout in sorted(found, key=lambda layout: (layout.pp_size, layout.tp_size, layout.moe_ep_size)):
-            is_asked = not question.ep_sizes or (layout.moe_ep_size or 1) in question.ep_sizes
-            if layout.tp_size in tp_sizes and layout.pp_size in pp_sizes and is_asked:
-                yield layout
-                if tries_attention_dp and layout.moe_ep_size == layout.tp_size > 1 and not question.ep_sizes:
-                    yield replace(layout, enable_attention_dp=True)
+            split, shared_out = layout.expert_split
+            if layout.tp_size not in tp_sizes or layout.pp_size not in pp_sizes:
+                continue
+            if has_experts and (
+                shared_out not in (self._ep_sizes or [shared_out]) or split != fixed.get("moe_tp_size", split)
+            ):
+                continue
+            yield replace(layout, enable_attention_dp=bool(fixed.get("enable_attention_dp")))
+            is_open = self.deployer.backend.has_attention_dp and "enable_attention_dp" not in fixed
+            if is_open and layout.moe_ep_size == layout.tp_size > 1 and not self.question.ep_sizes:
+                yield replace(layout, enable_attention_dp=True)
 
-    def _batch(self, layout: Parallelism) -> int:
-        """The most requests of one rank."""
-        return int(self.flags.get("max_batch_size") or -(-max(self.question.concurrencies) // layout.batches))
+    def _single(self, deployed: Deployed, users: int) -> Plan:
+        question = self.question
+        time = deployed.server.serve(question.input_len, question.output_len, users, question.acceptance_length)
+        self.notes |= dict.fromkeys(deployed.server.assumptions(question.acceptance_length))
+        return self._plan(deployed, users, time, deployed.candidate.layout.world_size, deployed.room)
 
-    def _request(self, layout: Parallelism, algo: str | None, gpu: Gpu) -> tuple[Request, str]:
-        """The limits that the search sets stand under the flags that the user gave."""
-        batch = self._batch(layout)
-        # ModelOpt gives its FP8 and NVFP4 checkpoints an FP8 cache, unless it is told otherwise.
-        has_fp8_cache = algo in (FP8, NVFP4) and "kv_cache_config.dtype" not in self._given
-        chosen = {
-            "max_batch_size": batch,
-            "max_seq_len": self.question.length,
-            "max_num_tokens": max(_USUAL_TOKENS, self.question.input_len + batch),  # A whole prompt beside the others.
-            "quant_algo": algo,
-            "kv_cache_quant_algo": FP8 if has_fp8_cache else None,
-        }
-        request, command = self.backend.planned(self.source, chosen | dict(self.flags), layout, gpu)
-        return dataclasses.replace(request, frontend=self._first.frontend), command
-
-    def _outcomes(self, layout: Parallelism, algo: str | None, gpu: Gpu) -> Iterator[Plan | Dropped]:
-        key = layout, algo, gpu.sm if self.backend.follows_gpu else None
-        if key not in self._built:
-            try:
-                self._built[key] = self._build(layout, algo, gpu)
-            except (BuildError, Unsupported) as error:
-                self._built[key] = error
-        stages = self._built[key]
-        used = stages.quant_algo if isinstance(stages, _Stages) else None if algo == NO_QUANTIZATION else algo
-        fields = dataclasses.asdict(Candidate.of(gpu, layout, used))
-        if isinstance(stages, LensError):
-            reason = failure_findings(stages)[0].message if isinstance(stages, BuildError) else str(stages)
-            yield Dropped(**fields, code=stages.code, reason=reason)
-            return
-        verdict = conclude(stages.reviews, (), replace(self.policy, gpu=gpu), stages.request)
-        self._check_length(stages.reviews[0].deployment, verdict)
-        # Room for no sequence at all is only a warning to `check`, since the server would shorten its limit.
-        room = self._room(verdict, layout)
-        if faults := verdict.errors or [
-            x for x in verdict.findings if not room and x.code in ("does-not-fit", "kv-cache-short")
-        ]:
-            yield Dropped(**fields, code=faults[0].code, reason=faults[0].message)
-        elif not room:
-            yield Dropped(**fields, code="does-not-fit", reason=f"{gpu.name} has no room for one sequence.")
-        else:
+    def _pairs(self, layouts: Iterable[Parallelism], algo: str | None, gpu: Gpu) -> Iterator[Plan]:
+        """For each layout of the decode workers, the best layout of the prefill workers and the best counts."""
+        workers: dict[str, list[Deployed]] = {"prefill": [], "decode": []}
+        for layout in layouts:
+            for role, found in workers.items():
+                if isinstance(outcome := self.deployer.deploy(layout, algo, gpu, role), Deployed):
+                    found.append(outcome)
+        for decode in workers["decode"]:
             for users in self.question.concurrencies:
-                yield self._plan(fields, stages, gpu, users, room)
+                plans = [plan for prefill in workers["prefill"] for plan in self._counted(prefill, decode, users)]
+                yield from ranked(plans, self.question)[:1]
 
-    def _build(self, layout: Parallelism, algo: str | None, gpu: Gpu) -> _Stages:
-        request, command = self._request(layout, algo, gpu)
-        job = Job(request, self.policy, by_stage=True, visit=lambda network, _: StepTimer(network), raises=True)
-        result = run(lambda: job)
-        for report in result.ranks:
-            self._note(report.notes)
-        reviews = [report.review for report in result.ranks]
-        model = reviews[0].deployment.model
-        self.title = self.title or f"{model.architecture}, {model.blocks} blocks"
-        self.frontend = self.frontend or result.source
-        return _Stages(request, command, reviews, [report.visited for report in result.ranks])
+    def _counted(self, prefill: Deployed, decode: Deployed, users: int) -> Iterator[Plan]:
+        """For each number of decode workers, with just too few prefill workers to keep up, and with just enough."""
+        question = self.question
+        load = question.input_len, question.output_len, users, question.acceptance_length
+        for count in (count for count in _DECODE_COUNTS if count <= users):
+            readers = Workers.of(prefill.server, 1, prefill.memory, question.input_len)
+            writers = Workers.of(decode.server, count, decode.memory, question.input_len)
+            needed = min(
+                count * estimate_pair(readers, writers, *load).prefill_per_decode, _MOST_PREFILL_WORKERS, users
+            )
+            for readers_count in sorted({max(math.floor(needed), 1), math.ceil(needed)}):
+                readers = replace(readers, count=readers_count)
+                time = estimate_pair(readers, writers, *load)
+                pairing = Pairing(
+                    prefill=prefill.candidate,
+                    prefill_workers=readers_count,
+                    decode_workers=count,
+                    prefill_per_decode=round(time.prefill_per_decode, 3),
+                    transfer_ms=round(time.transfer_ms, 2),
+                    prefill_command=prefill.line.command,
+                    prefill_options_file=self._options_file(prefill),
+                )
+                yield self._plan(decode, users, time, readers.gpus + writers.gpus, count * decode.room, pairing)
 
-    def _note(self, notes: Sequence[Note]) -> None:
-        """Of the settings that the user gave, and of the model. The search answers for its own."""
-        self.notes |= dict.fromkeys(
-            note.message
-            for note in notes
-            if note.setting == "frontend" or (note.is_warning and note.setting in (*self.flags, "model_config"))
-        )
-
-    def _check_length(self, deployment: Deployment, verdict: Verdict) -> None:
-        """One back end lowers a max_seq_len that is over the model's, and the other only warns of it."""
-        length, longest = self.question.length, deployment.limits.max_seq_len
-        too_long = [finding.message for finding in verdict.findings if finding.code == "sequence-too-long"]
-        if longest < length or (too_long and "max_seq_len" not in self.flags):
-            limit = f"The model takes at most {longest:,}." if longest < length else too_long[0]
-            raise InputError(f"--input_len and --output_len come to {length:,} tokens. {limit} Lower them.")
-
-    def _room(self, verdict: Verdict, layout: Parallelism) -> int:
-        """How many users fit at once."""
-        fit, batches = verdict.fit, layout.batches
-        if fit is None or not fit.fits:
-            return 0
-        batch = self._batch(layout)
-        # A recurrent state is reserved for the batch, so the memory that is left does not show room for more.
-        is_capped = "max_batch_size" in self.flags or any(rank.state_bytes for rank in verdict.memory)
-        if fit.sequences is None:
-            return batch * batches
-        return (min(fit.sequences, batch) if is_capped else fit.sequences) * batches
-
-    def _plan(self, fields: dict[str, Any], stages: _Stages, gpu: Gpu, users: int, room: int) -> Plan:
-        question, gpus = self.question, fields["tp_size"] * fields["pp_size"]
-        time = estimate_serving(stages.timers, gpu, question.input_len, question.output_len, users, fit=room)
-        price = question.prices.get(gpu.name)
+    def _plan(
+        self,
+        deployed: Deployed,
+        users: int,
+        time: ServingTime | PairTime,
+        gpus: int,
+        room: int,
+        pair: Pairing | None = None,
+    ) -> Plan:
+        price = self.question.prices.get(deployed.candidate.gpu)
+        self.unmeasured |= dict.fromkeys(time.unmeasured)
         return Plan(
-            **fields,
+            **dataclasses.asdict(deployed.candidate),
+            gpus=gpus,
             concurrency=users,
             max_concurrency=room,
             ttft_ms=round(time.ttft_ms, 2),
@@ -221,10 +167,23 @@ class PlanSearch:
             tokens_per_second_per_gpu=round(time.tokens_per_second / gpus, 2),
             bound=time.bound,
             dollars_per_million_tokens=price and round(price * gpus / 3600 / time.tokens_per_second * 1e6, 4),
-            meets_limits=excess(time.ttft_ms, time.tpot_ms, question) <= 1,
-            command=stages.command,
+            meets_limits=excess(time.ttft_ms, time.tpot_ms, self.question) <= 1,
+            command=deployed.line.command,
+            options=deployed.line.options,
+            options_file=self._options_file(deployed),
             untimed=time.untimed,
+            pair=pair,
         )
+
+    def _options_file(self, deployed: Deployed) -> str | None:
+        if file := deployed.line.options_file:
+            self.option_files[file] = deployed.line.options_text
+        return file
+
+
+def _is_too_small(outcomes: Sequence[Deployed | Dropped]) -> bool:
+    codes = [outcome.code for outcome in outcomes if isinstance(outcome, Dropped)]
+    return len(codes) == len(outcomes) and any(code in SHORTAGES for code in codes)
 
 
 def excess(ttft_ms: float, tpot_ms: float, question: Question) -> float:

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from trtllm_lens.backends.base import Backend, Request, Setting, Spelling
-from trtllm_lens.backends.lines import command_line, layout_flags
+from trtllm_lens.backends.base import Backend, Choice, Planned, Request, Setting, Spelling
 from trtllm_lens.backends.pytorch import rules
-from trtllm_lens.backends.pytorch.candidates import cures_for, in_words, needed_options, spell_options
+from trtllm_lens.backends.pytorch.candidates import cures_for, in_words, spell_options
 from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, MLP, Serving
 from trtllm_lens.backends.pytorch.frontends import recording_frontend
 from trtllm_lens.backends.pytorch.fusions import RULES
 from trtllm_lens.backends.pytorch.memory import check_state_alone, measure_recorded
 from trtllm_lens.backends.pytorch.omissions import find_omissions
-from trtllm_lens.backends.pytorch.options import lookup
+from trtllm_lens.backends.pytorch.planning import fixed_settings, planned_line
 from trtllm_lens.backends.pytorch.releases import is_same, named_release
 from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
 from trtllm_lens.backends.pytorch.rules import error_codes
@@ -36,7 +33,6 @@ from trtllm_lens.ops.description import OpKind
 from trtllm_lens.results import Finding, Fit, Memory, Review
 from trtllm_lens.spec.deployment import Change
 from trtllm_lens.spec.gpus import GPUS, USUAL_GPUS, Gpu
-from trtllm_lens.spec.parallelism import Parallelism
 
 _KINDS = {ATTENTION: OpKind.ATTENTION, EXPERTS: OpKind.EXPERTS, MIXER: OpKind.RECURRENCE, MLP: OpKind.GEMM}
 _NOT_IN_DEFINITION = {
@@ -46,7 +42,6 @@ _NOT_IN_DEFINITION = {
 _LEFT_OUT = "The exact memory of NCCL, CUDA graphs and the autotuner: fixed allowances stand for them."
 _GPU_CODES = ("gpu-lacks-kernel", "expert-backend", "fp8-fmha", "fmha-fallback")
 _NO_FIX = "No change of options that was tried clears it."
-_OF_THE_CHECKPOINT = ("quant_algo", "kv_cache_quant_algo")
 
 
 class PytorchBackend(Backend[ServeRequest, Serving]):
@@ -55,6 +50,7 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
     is_quick = False
     follows_gpu = True
     has_attention_dp = True
+    has_pairs = True
     rules_explain_refusals = True
 
     def read_request(self, source: Any, flags: Mapping[str, Any], gpu: Gpu | None, verbose: bool) -> Request:
@@ -69,24 +65,11 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
             flags = {**flags, "frontend": DEFINITION}
         return ServeRequest(deployment=deployment, frontend=recording_frontend(flags))
 
-    def planned(self, source: Any, flags: Mapping[str, Any], layout: Parallelism, gpu: Gpu) -> tuple[ServeRequest, str]:
-        """It adds the options without which the server would not start, unless the user has set them."""
-        flags = {**layout_flags(layout, "ep_size"), **flags}
-        request = serve_request(source, flags, gpu)
-        if not isinstance(request, ServeRequest):
-            raise InputError(
-                "The YAML file names the TensorRT back end. Remove that, and plan with --backend tensorrt."
-            )
-        added = Change(enable_attention_dp=True) if layout.enable_attention_dp else Change()
-        laid_out = request.deployment.changed(added)
-        needed = needed_options(laid_out, error_codes(laid_out))
-        added = added.then({key: value for key, value in needed.items() if lookup(laid_out.stated, key) is None})
-        if isinstance(flags.get("config"), Mapping) or (added and not request.options_file):
-            flags["config"] = "options.yaml"
-        model = os.fspath(source) if isinstance(source, str | os.PathLike) else "MODEL"
-        remark = f"with {in_words(laid_out, added)}" if added else ""
-        line = command_line(["trtllm-serve", model], flags, _OF_THE_CHECKPOINT, remark)
-        return dataclasses.replace(request, deployment=request.deployment.changed(added)), line
+    def fixed_settings(self, source: Any, flags: Mapping[str, Any], gpu: Gpu) -> Change:
+        return fixed_settings(source, flags, gpu)
+
+    def planned(self, source: Any, flags: Mapping[str, Any], choice: Choice, gpu: Gpu) -> Planned:
+        return planned_line(source, flags, choice, gpu)
 
     def spell(self, deployment: Serving, change: Change) -> Spelling:
         return spell_options(deployment, change)

@@ -72,7 +72,7 @@ def read_line(arguments: Mapping[str, Any]) -> ServeLine:
     flags = _by_one_name(named)
     is_engine = flags.get("backend") in _TENSORRT
     release = release_at(_WITH_BOTH_BACKENDS) if is_engine else chosen_release(flags)
-    written, file, notes = _written(flags.pop("config", None), release)
+    written, file, notes = written_options(flags.pop("config", None), release)
     origin = file or "config"
     if keywords:
         origin = f"{origin}, with the keywords" if written else "The keywords"
@@ -120,7 +120,8 @@ def _own_words(flags: Mapping[str, Any], release: ServeRelease) -> set[str]:
     return {*re.findall(r"^    ([a-z]\w*):", text, re.MULTILINE), *re.findall(r"[\"']([\w-]+)[\"']", text)}
 
 
-def _written(config: Any, release: ServeRelease) -> tuple[dict[str, Any], str | None, list[Note]]:
+def written_options(config: Any, release: ServeRelease) -> tuple[dict[str, Any], str | None, list[Note]]:
+    """The options of a YAML file or a dict, the file's path, and the notes on it."""
     if config is None or isinstance(config, Mapping):
         return plain_options(dict(config or {}), "config"), None, []
     if not isinstance(config, str | os.PathLike):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from trtllm_lens.backends.base import Backend, Setting, Spelling
+from trtllm_lens.backends.base import Backend, Choice, Planned, Setting, Spelling
 from trtllm_lens.backends.lines import command_line, layout_flags
 from trtllm_lens.backends.tensorrt import candidates, frontends, rules
 from trtllm_lens.backends.tensorrt.config.resolve import settle_context_fmha
@@ -27,10 +27,11 @@ from trtllm_lens.releases import release_of
 from trtllm_lens.results import RESERVE_BYTES, Finding, Fit, Memory, Review
 from trtllm_lens.spec.deployment import Change
 from trtllm_lens.spec.gpus import Gpu
-from trtllm_lens.spec.parallelism import Parallelism
+from trtllm_lens.spec.quantization import FP8, NVFP4
 
 _SURE_SHARE = 0.8  # The activation estimate was never so far above a logged figure that this share of it was too.
-_OF_THE_CHECKPOINT = ("quant_algo", "kv_cache_quant_algo", "tp_size", "pp_size", "moe_ep_size")
+_OF_THE_CHECKPOINT = ("quant_algo", "kv_cache_quant_algo", "tp_size", "pp_size", "moe_ep_size", "moe_tp_size")
+_KEPT_BY_A_PLAN = ("max_batch_size", "max_seq_len", "max_num_tokens", "moe_tp_size")
 
 
 class TensorrtBackend(Backend[BuildRequest, Build]):
@@ -39,6 +40,7 @@ class TensorrtBackend(Backend[BuildRequest, Build]):
     is_quick = True
     follows_gpu = False
     has_attention_dp = False
+    has_pairs = False
     rules_explain_refusals = False
 
     def read_request(self, source: Any, flags: Mapping[str, Any], gpu: Gpu | None, verbose: bool) -> BuildRequest:
@@ -52,10 +54,18 @@ class TensorrtBackend(Backend[BuildRequest, Build]):
         code = {name: value for name, value in flags.items() if name in CODE_FLAGS}
         return BuildRequest(source=None, flags=code, frontend=frontends.frontend_behind(network, code))
 
-    def planned(self, source: Any, flags: Mapping[str, Any], layout: Parallelism, gpu: Gpu) -> tuple[BuildRequest, str]:
-        flags = {**layout_flags(layout, "moe_ep_size"), **flags}
+    def fixed_settings(self, source: Any, flags: Mapping[str, Any], gpu: Gpu) -> Change:
+        if "config" in flags:
+            raise InputError("A plan for the TensorRT back end takes trtllm-build's flags, and no --config. Remove it.")
+        return Change({name: flags[name] for name in _KEPT_BY_A_PLAN if name in flags})
+
+    def planned(self, source: Any, flags: Mapping[str, Any], choice: Choice, gpu: Gpu) -> Planned:
+        # ModelOpt gives its FP8 and NVFP4 checkpoints an FP8 cache, unless it is told otherwise.
+        cache = FP8 if choice.quant_algo in (FP8, NVFP4) else None
+        chosen = {**choice.limits, "quant_algo": choice.quant_algo, "kv_cache_quant_algo": cache}
+        flags = {**layout_flags(choice.layout, "moe_ep_size"), **chosen, **flags}
         line = command_line(["trtllm-build", "--checkpoint_dir", "CHECKPOINT"], flags, _OF_THE_CHECKPOINT)
-        return frontends.build_request(source, flags), line
+        return Planned(frontends.build_request(source, flags), line, {})
 
     def spell(self, deployment: Build, change: Change) -> Spelling:
         return candidates.spell(change)

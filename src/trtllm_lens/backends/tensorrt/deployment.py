@@ -20,7 +20,7 @@ from trtllm_lens.errors import InputError
 from trtllm_lens.graph.network import Network
 from trtllm_lens.releases import release_of
 from trtllm_lens.releases.release import Release
-from trtllm_lens.spec.deployment import KV_FRACTION, CacheSettings, Change, Deployment, Limits
+from trtllm_lens.spec.deployment import KV_FRACTION, CacheSettings, Change, Deployment, Limits, Stepping
 from trtllm_lens.spec.model import ModelSpec
 from trtllm_lens.spec.parallelism import Parallelism
 from trtllm_lens.spec.quantization import Quantization, StoredQuantization
@@ -138,6 +138,10 @@ class Build(Deployment):
             except InputError as error:
                 unread = f"the network's configuration cannot be read ({error})"
         return dataclasses.replace(cls.read({}, None, release), unread=unread)
+
+    @property
+    def stepping(self) -> Stepping:
+        return Stepping(chunks_prompts=bool(self.flags and self.flags.use_paged_context_fmha))
 
     @property
     def family(self) -> str | None:
