@@ -156,7 +156,7 @@ def _commands(plan: Plan) -> list[str]:
         f"  {pair.prefill_command}",
         f"Start {counted(pair.decode_workers, 'decode worker')} likewise:",
         f"  {plan.command}",
-        f"Join them with trtllm-serve disaggregated.",
+        "Join them with trtllm-serve disaggregated.",
         f"A prompt's cache takes about {time_text(pair.transfer_ms)} to move, "
         f"and {pair.prefill_per_decode:.2f} prefill workers keep one decode worker busy.",
     ]

@@ -149,7 +149,7 @@ class Deployer:
 
     def _choice(self, layout: Parallelism, algo: str | None, role: str, batch: int) -> Choice:
         """A step has room for a whole prompt beside a full batch. A decode worker's needs no room for prompts."""
-        question, per_request = self.question, self.flags.get("max_beam_width", 1) * (1 + self._drafts)
+        question, per_request = self.question, (self.flags.get("max_beam_width") or 1) * (1 + self._drafts)
         if tokens := self.fixed.get("max_num_tokens"):
             batch = min(batch, max(tokens // per_request, 1))
         tokens = max(_USUAL_TOKENS, batch * per_request + (0 if role == "decode" else question.input_len))
@@ -183,7 +183,8 @@ class Deployer:
         self.notes |= dict.fromkeys(
             note.message
             for note in notes
-            if note.setting == "frontend" or (note.is_warning and note.setting in (*self.flags, "model_config"))
+            if note.setting == "frontend"
+            or (note.is_warning and (note.setting == "model_config" or self.flags.get(note.setting) is not None))
         )
 
     def _check_length(self, deployment: Deployment, verdict: Verdict) -> None:

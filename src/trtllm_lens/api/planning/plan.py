@@ -62,7 +62,7 @@ def plan(
     if is_saved(source):
         raise InputError(f"{source} holds saved networks, and a plan builds its own. Name the model.")
     source = name_model(source, flags).source
-    given = {name: value for name, value in flags.items() if value is not None and name not in MODEL_NAMES}
+    given = {name: value for name, value in flags.items() if name not in MODEL_NAMES}
     deployer = Deployer(question, source, given, read_policy(None, strict, ignore))
     search = PlanSearch(deployer)
     search.run(progress)

@@ -8,12 +8,11 @@ import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from msgspec import Struct
-
 from trtllm_lens.backends.pytorch.flags import DEPLOYMENT_FLAGS, has_flag
 from trtllm_lens.backends.pytorch.options import spelled
 from trtllm_lens.backends.pytorch.releases import ServeRelease, known_releases, later_releases, may_be_later, perhaps
 from trtllm_lens.backends.pytorch.releases.option_types import Table
+from trtllm_lens.backends.pytorch.stepping import GraphOptions
 from trtllm_lens.errors import InputError
 from trtllm_lens.printable import both
 from trtllm_lens.spec.notes import Note
@@ -81,12 +80,6 @@ class _Fault(NamedTuple):
     problem: str
     fix: str = ""
     word: str = ""
-
-
-class _Graphs(Struct):
-    batch_sizes: list[int] | None = None
-    max_batch_size: int = 0
-    enable_padding: bool = False
 
 
 _FaultsIn = Callable[[ServeRelease], Iterator[_Fault]]
@@ -261,7 +254,7 @@ def _keys_by_name(release: ServeRelease) -> dict[str, str]:
 
 def _graph_faults(options: Mapping[str, Any], release: ServeRelease) -> Iterator[_Fault]:
     """`validate_cuda_graph_config` in llmapi/llm_args.py."""
-    graphs = convert(options.get("cuda_graph_config") or {}, _Graphs)
+    graphs = convert(options.get("cuda_graph_config") or {}, GraphOptions)
     sizes, most = sorted(graphs.batch_sizes or ()), graphs.max_batch_size
     if not (sizes and most):
         return
@@ -269,19 +262,13 @@ def _graph_faults(options: Mapping[str, Any], release: ServeRelease) -> Iterator
         agrees, rule = sizes[-1] == most, "the largest of them must be"
     else:
         agrees, rule = (
-            sizes == _made_sizes(most, graphs.enable_padding),
+            sizes == graphs.made_sizes,
             f"{release} wants just those that it makes for",
         )
     if not agrees:
         subject = "cuda_graph_config.batch_sizes beside this max_batch_size"
         problem = f"cuda_graph_config has batch_sizes and a max_batch_size that disagree: {rule} {most}."
         yield _Fault("cuda_graph_config.batch_sizes", subject, problem, "Remove one of the two.")
-
-
-def _made_sizes(most: int, is_padded: bool) -> list[int]:
-    small = [1, 2, 4, *range(8, 129, 8)] if is_padded else [*range(1, 33), 64, 128]
-    powers = [1 << shift for shift in range(8, most.bit_length())]
-    return sorted({size for size in (*small, *powers, most) if size <= most})
 
 
 def _speculation_faults(options: Mapping[str, Any]) -> Iterator[_Fault]:

@@ -76,7 +76,7 @@ def read_line(arguments: Mapping[str, Any]) -> ServeLine:
     origin = file or "config"
     if keywords:
         origin = f"{origin}, with the keywords" if written else "The keywords"
-        written = _overlaid(written, plain_options(keywords, origin))
+        written = overlaid(written, plain_options(keywords, origin))
     if is_engine := written.get("backend", flags.get("backend")) in _TENSORRT:
         release = release_at(_WITH_BOTH_BACKENDS)
     # With --backend tensorrt, --kv_cache_dtype is the converters' flag.
@@ -133,7 +133,7 @@ def written_options(config: Any, release: ServeRelease) -> tuple[dict[str, Any],
     return options, os.fspath(config), notes
 
 
-def _overlaid(options: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+def overlaid(options: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     """A group that both have keeps the keys that only the first has."""
     shared = {name for name in over if isinstance(options.get(name), dict) and isinstance(over[name], dict)}
     return {**options, **over, **{name: options[name] | over[name] for name in shared}}

@@ -13,7 +13,8 @@ from trtllm_lens.backends.lines import command_line, layout_flags
 from trtllm_lens.backends.pytorch.candidates import needed_options
 from trtllm_lens.backends.pytorch.deployment import Serving, as_option_keys
 from trtllm_lens.backends.pytorch.flags import FLAG_OF_OPTION
-from trtllm_lens.backends.pytorch.line import written_options
+from trtllm_lens.backends.pytorch.keywords import split_keywords
+from trtllm_lens.backends.pytorch.line import overlaid, written_options
 from trtllm_lens.backends.pytorch.options import lookup, with_options
 from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
 from trtllm_lens.backends.pytorch.rules import check_deployment, error_codes
@@ -59,18 +60,18 @@ def planned_line(source: Any, flags: Mapping[str, Any], choice: Choice, gpu: Gpu
     added = added.then(_open_in(users, needed_options(laid_out, error_codes(laid_out))))
     added = added.then(_for_long_prompts(users.changed(added), users))
 
-    line = {name: value for name, value in flags.items() if name != "config"}
+    line, keywords = split_keywords(flags)
+    written, file = written_options(line.pop("config", None), users.release)[:2]
     keys = as_option_keys(added)
     if "moe_tp_size" in line:  # trtllm-serve has no such flag, and none for the cache's type.
         keys["moe_tensor_parallel_size"] = line.pop("moe_tp_size")
     if algo_named(str(line.get("kv_cache_quant_algo", "none"))):
         keys[_CACHE_TYPE] = str(line.pop("kv_cache_quant_algo")).lower()
     line = {FLAG_OF_OPTION[key]: keys.pop(key) for key in list(keys) if key in _FLAGGED} | line | what_if
-    written, file = written_options(flags.get("config"), users.release)[:2]
-    written = with_options(written, keys)
+    written = with_options(overlaid(written, keywords), keys)
     request = _read(source, {**line, "config": written}, gpu)
     text = ""
-    if keys or (written and not file):
+    if keys or keywords or (written and not file):
         import yaml
 
         text = yaml.safe_dump(written, allow_unicode=True)
@@ -107,7 +108,7 @@ def _faults(deployment: Serving) -> set[str]:
 def _options(users: Serving, choice: Choice, flags: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:
     """The options that an expert would set. Each is taken unless it brings a warning or an error."""
     # ModelOpt gives its FP8 and NVFP4 checkpoints an FP8 cache, unless it is told otherwise.
-    if choice.quant_algo in (FP8, NVFP4) and "kv_cache_quant_algo" not in flags:
+    if choice.quant_algo in (FP8, NVFP4) and not flags.get("kv_cache_quant_algo"):
         yield {_CACHE_TYPE: "fp8"}
     batch = users.options.max_batch_size or choice.limits["max_batch_size"]
     if batch > _ALWAYS_IN_A_GRAPH and choice.role != "prefill":

@@ -55,15 +55,16 @@ class TensorrtBackend(Backend[BuildRequest, Build]):
         return BuildRequest(source=None, flags=code, frontend=frontends.frontend_behind(network, code))
 
     def fixed_settings(self, source: Any, flags: Mapping[str, Any], gpu: Gpu) -> Change:
-        if "config" in flags:
+        if flags.get("config") is not None:
             raise InputError("A plan for the TensorRT back end takes trtllm-build's flags, and no --config. Remove it.")
-        return Change({name: flags[name] for name in _KEPT_BY_A_PLAN if name in flags})
+        return Change({name: flags[name] for name in _KEPT_BY_A_PLAN if flags.get(name) is not None})
 
     def planned(self, source: Any, flags: Mapping[str, Any], choice: Choice, gpu: Gpu) -> Planned:
         # ModelOpt gives its FP8 and NVFP4 checkpoints an FP8 cache, unless it is told otherwise.
         cache = FP8 if choice.quant_algo in (FP8, NVFP4) else None
         chosen = {**choice.limits, "quant_algo": choice.quant_algo, "kv_cache_quant_algo": cache}
-        flags = {**layout_flags(choice.layout, "moe_ep_size"), **chosen, **flags}
+        given = {name: value for name, value in flags.items() if value is not None}
+        flags = {**layout_flags(choice.layout, "moe_ep_size"), **chosen, **given}
         line = command_line(["trtllm-build", "--checkpoint_dir", "CHECKPOINT"], flags, _OF_THE_CHECKPOINT)
         return Planned(frontends.build_request(source, flags), line, {})
 
