@@ -91,6 +91,11 @@ def test_no_file_is_replaced_and_an_equal_one_is_used_again(folder):
     assert yaml.safe_load(first.options_file.read_text()) == {"kv_cache_config": {"tokens_per_block": 64}}
 
 
+@pytest.mark.parametrize(("release", "flag"), [("1.1", "--extra_llm_api_options"), ("1.2", "--config")])
+def test_the_yaml_file_is_named_by_a_flag_that_the_release_has(release, flag):
+    assert flag in migrate(checkpoint_dir="ckpt", tokens_per_block=64, to_release=release).command.split()
+
+
 def test_a_build_config_takes_the_place_of_the_flags(folder):
     (folder / "build.json").write_text(json.dumps({"max_batch_size": 4, "max_seq_len": 512, "weight_streaming": True}))
     result = migrate(checkpoint_dir="ckpt", build_config="build.json", max_batch_size=64)

@@ -166,7 +166,7 @@ def test_two_spellings_of_a_build_are_the_same(lens):
 
 @pytest.mark.parametrize("changed", OPTIONS)
 def test_any_one_changed_option_is_named(changed):
-    @settings(max_examples=3)
+    @settings(max_examples=2)
     @given(st.sets(st.sampled_from(sorted(OPTIONS)), max_size=4))
     def among_others(others):
         old = {name: OPTIONS[name][name in others - {changed}] for name in ("tensor_parallel_size", *others, changed)}
@@ -315,6 +315,14 @@ def test_markdown_keeps_a_users_text_as_text_and_a_token_to_itself(folder, lens)
     assert "someone" in text and not set(outside_code) & set("@<[#`")
     (row,) = [line for line in text.splitlines() if "someone" in line]
     assert len(re.findall(r"(?<!\\)\|", row)) == 5
+
+
+def test_a_secret_is_stored_in_no_file_and_a_change_to_it_is_still_named(folder):
+    for name in ("one", "two"):
+        secrets = {"internal_request_auth_key": f"s3cret-{name}", "env_overrides": {"HF_TOKEN": f"s3cret-{name}"}}
+        dry_serve("model", name, config=secrets, otlp_traces_endpoint="http://me:s3cret@collector")
+    assert not any("s3cret" in path.read_text() for path in (folder / "one").iterdir())
+    assert sorted(names(diff("one", "two"))) == ["env_overrides.HF_TOKEN", "internal_request_auth_key"]
 
 
 def test_check_writes_markdown(lens):

@@ -29,6 +29,7 @@ from trtllm_lens.render.markdown import to_markdown
 from trtllm_lens.render.notebook import notebook_html
 from trtllm_lens.render.review import gate_section, headline, review_sections
 from trtllm_lens.spec.deployment import KV_FRACTION
+from trtllm_lens.spec.secrets import concealed
 
 if TYPE_CHECKING:
     from trtllm_lens.analysis.timing.usage import TimeChange
@@ -191,7 +192,7 @@ def _label(source: Any, flags: Mapping[str, Any], differing: Iterable[str]) -> s
     for name in dict.fromkeys(["config", *differing]):
         for value in _listed(flags.get(name)):
             if name not in MODEL_NAMES and isinstance(value, str | os.PathLike | int | float):
-                words.append(f"--{name}" if value is True else f"--{name} {value}")
+                words.append(f"--{name}" if value is True else f"--{name} {concealed(str(value), name)}")
     return " ".join(words)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from trtllm_lens.errors import InputError, NotFound
@@ -37,6 +38,15 @@ def command_line(start: Sequence[str], flags: Mapping[str, Any], of_checkpoint: 
     wanted = [f"{name} {flags[name]}" for name in of_checkpoint if str(flags.get(name)).lower() != "none"]
     remarks = filter(None, [f"with a checkpoint of {', '.join(wanted)}" if wanted else "", remark])
     return "  # ".join(filter(None, [shlex.join(words), ", ".join(remarks)]))
+
+
+def model_word(source: Any, placeholder: str = "MODEL") -> str:
+    """trtllm-serve takes a folder or a hub id. A config that is in no model's folder leaves a word to fill in."""
+    if not isinstance(source, str | os.PathLike):
+        return placeholder
+    if not os.path.isfile(source):
+        return os.fspath(source)
+    return os.fspath(Path(source).parent) if Path(source).name == "config.json" else placeholder
 
 
 class NamedModel(NamedTuple):

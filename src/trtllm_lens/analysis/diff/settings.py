@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Literal, get_args
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from trtllm_lens.analysis.diff.side import Side
 from trtllm_lens.backends.base import Setting
 from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.spec.deployment import KV_FRACTION, Deployment, Limits
+from trtllm_lens.spec.secrets import concealed
 
 Cause = Literal["given", "release", "derived"]
 
@@ -20,10 +21,6 @@ _OF_THE_MODEL = (
     *("architecture", "dtype", "blocks", "hidden_size", "vocab_size", "heads", "kv_heads", "head_size", "mlp_width"),
     *("experts", "top_k", "expert_width"),
 )
-_HIDDEN = "(hidden)"
-# A review is posted where others read it, and a YAML file may pass a hub's token on to the server.
-_SECRET = re.compile(r"token(?!s|izer)|secret|passw|credential|auth|(api|access|private|license)_?key", re.I)
-_CREDENTIALS_IN_URL = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 
 
 class SettingChange(Struct, frozen=True):
@@ -52,7 +49,7 @@ def setting_changes(old: Side, new: Side) -> list[SettingChange]:
         by_release = old.release != new.release and (is_an_upgrade_alone or a.default != b.default)
         cause: Cause = "given" if a.asked != b.asked else "release" if by_release else "derived"
         is_modelled = all(setting.is_modelled for setting in (a, b) if setting is not _UNSET)
-        changes.append(SettingChange(name, _shown(name, a.value), _shown(name, b.value), cause, is_modelled))
+        changes.append(SettingChange(name, a.value, b.value, cause, is_modelled))
     return sorted(changes, key=lambda change: get_args(Cause).index(change.cause))
 
 
@@ -82,7 +79,10 @@ def _holds(deployment: Deployment, settings: Mapping[str, Setting], name: str) -
 def _own_settings(deployment: Deployment) -> dict[str, Setting]:
     sizes = {f"model.{name}": getattr(deployment.model, name) for name in _OF_THE_MODEL}
     of_the_model = sizes | {"quant_algo": deployment.quantization.algo or None}
-    return {**_given(_gpu(deployment) | of_the_model), **backend_of(deployment).settings(deployment)}
+    own = backend_of(deployment).settings(deployment)
+    # Earlier files hold their secrets in the clear.
+    shown = {name: replace(setting, value=concealed(setting.value, name)) for name, setting in own.items()}
+    return _given(_gpu(deployment) | of_the_model) | shown
 
 
 def _shared_settings(deployment: Deployment) -> dict[str, Setting]:
@@ -106,9 +106,3 @@ def _gpu(deployment: Deployment) -> dict[str, Any]:
 
 def _given(values: Mapping[str, Any]) -> dict[str, Setting]:
     return {name: Setting(value, repr(value), is_modelled=True) for name, value in values.items()}
-
-
-def _shown(name: str, value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    return _HIDDEN if _SECRET.search(name) else _CREDENTIALS_IN_URL.sub(_HIDDEN, value)

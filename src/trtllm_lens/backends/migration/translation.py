@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -11,11 +10,12 @@ from typing import Any
 
 from trtllm_lens.backends.base import Request
 from trtllm_lens.backends.choice import PYTORCH, read_serve_request
-from trtllm_lens.backends.lines import FRONTEND_FLAGS, MODEL_NAMES, command_line, name_model
+from trtllm_lens.backends.lines import FRONTEND_FLAGS, MODEL_NAMES, command_line, model_word, name_model
 from trtllm_lens.backends.migration.fates import Fate, FateKind, fate_of
 from trtllm_lens.backends.migration.model import export_format, stand_in_config
+from trtllm_lens.backends.pytorch.flags import CONFIG_FLAG
 from trtllm_lens.backends.pytorch.options import spelled, with_options
-from trtllm_lens.backends.pytorch.releases import chosen_release
+from trtllm_lens.backends.pytorch.releases import chosen_release, later_releases, release_at
 from trtllm_lens.backends.tensorrt.backend import BACKEND
 from trtllm_lens.backends.tensorrt.config.build import BuildConfig
 from trtllm_lens.backends.tensorrt.config.effects import flat_settings
@@ -33,6 +33,7 @@ from trtllm_lens.spec.quantization import Quantization
 # Flags that leave the network as it is, or that only older releases had. The old line is judged without them.
 IDLE_FLAGS = ("output_dir", "workers", "log_level", "dry_run", "visualize_network")
 DROPPED_FLAGS = (*GONE, *(name for name, life in LIFETIMES.items() if life.went))
+_WITH_CONFIG_FLAG = "1.2.0"  # Pull request 9104 gave --extra_llm_api_options that name.
 PLACEHOLDER = "HF_MODEL"
 
 
@@ -59,12 +60,15 @@ class Translation:
     model: str
     remark: str
     flags: Mapping[str, Any]
+    config_flag: str
     options: Mapping[str, Any]
     fates: tuple[FlagFate, ...]
     steps: tuple[str, ...]
 
     def command(self, options_file: Path | None) -> str:
-        return command_line(["trtllm-serve", self.model], {**self.flags, "config": options_file}, (), self.remark)
+        return command_line(
+            ["trtllm-serve", self.model], {**self.flags, self.config_flag: options_file}, (), self.remark
+        )
 
 
 def translate(
@@ -92,7 +96,11 @@ def translate(
         advice = f"{release} does not serve it. Stay on 1.2, the last release with trtllm-build, or change the model."
         fates.insert(0, (f"the model, {architecture}", Fate("no counterpart", advice)))
         new, remark, steps = None, f"with another model than {architecture}", ()
-    return Translation(old, new, _model_word(model), remark, flags, options, _grouped(fates), steps)
+    has_config = release_at(_WITH_CONFIG_FLAG) not in later_releases(release)
+    config_flag = CONFIG_FLAG.name if has_config else CONFIG_FLAG.alias
+    return Translation(
+        old, new, model_word(model, PLACEHOLDER), remark, flags, config_flag, options, _grouped(fates), steps
+    )
 
 
 def _what_if(build: Build, export: str) -> dict[str, Any]:
@@ -156,13 +164,6 @@ def _served_model(request: BuildRequest, hf_model: Any) -> Any:
     if hf_model is None and is_hugging_face(read_model_files(request.source)[0]):
         return request.source
     return hf_model
-
-
-def _model_word(model: Any) -> str:
-    """trtllm-serve takes a model's folder or its hub id, and never its config file."""
-    if not isinstance(model, str | os.PathLike):
-        return PLACEHOLDER
-    return os.fspath(Path(model).parent if os.path.isfile(model) else model)
 
 
 def _steps(model: Any, export: str, architecture: str) -> Iterator[str]:

@@ -33,6 +33,7 @@ from trtllm_lens.errors import InputError
 from trtllm_lens.headless.installation import users_copy
 from trtllm_lens.printable import both
 from trtllm_lens.spec.notes import Note
+from trtllm_lens.spec.secrets import concealed
 from trtllm_lens.spec.validation import convert, convert_word
 
 _NAME_OF_ALIAS = {flag.alias: flag.name for flag in SERVE_FLAGS if flag.alias} | {"moe_ep_size": "ep_size"}
@@ -96,7 +97,9 @@ def read_line(arguments: Mapping[str, Any]) -> ServeLine:
     server = {flag.name: flags[flag.name] for flag in IDLE_FLAGS if flag.name in flags}
     server = plain_options(server, "flags") | {key: options[key] for key in options if key in SERVER_KEYS}
     notes += _idle_notes(flags, options)
-    return ServeLine(options, file, in_file, flags, tuple(notes), server, release)
+    if options.get("env_overrides"):
+        options["env_overrides"] = concealed(options["env_overrides"])
+    return ServeLine(options, file, in_file, flags, tuple(notes), concealed(server), release)
 
 
 def _by_one_name(arguments: Mapping[str, Any]) -> dict[str, Any]:

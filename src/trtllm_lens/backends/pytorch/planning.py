@@ -5,11 +5,10 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from trtllm_lens.backends.base import Choice, Planned
-from trtllm_lens.backends.lines import command_line, layout_flags
+from trtllm_lens.backends.lines import command_line, layout_flags, model_word
 from trtllm_lens.backends.pytorch.candidates import needed_options
 from trtllm_lens.backends.pytorch.deployment import Serving, as_option_keys
 from trtllm_lens.backends.pytorch.flags import FLAG_OF_OPTION
@@ -80,7 +79,7 @@ def planned_line(source: Any, flags: Mapping[str, Any], choice: Choice, gpu: Gpu
     replaced = {note.setting for note in request.notes}
     plain = [name for name in _OF_THE_CHECKPOINT if name in replaced and str(line.get(name)).lower() == "none"]
     remark = f"with a checkpoint that has no {' or '.join(plain)}" if plain else ""
-    start = ["trtllm-serve", _model_word(source), *(word for value in line.pop("set", ()) for word in ("--set", value))]
+    start = ["trtllm-serve", model_word(source), *(word for value in line.pop("set", ()) for word in ("--set", value))]
     command = command_line(start, {**line, "config": file}, _OF_THE_CHECKPOINT, remark)
     return Planned(request, command, with_options({}, keys), file if text else None, text)
 
@@ -129,12 +128,3 @@ def _for_long_prompts(deployment: Serving, users: Serving) -> Change:
     cures = ({"enable_chunked_prefill": True}, {"max_num_tokens": deployment.limits.max_seq_len})
     changes = (_open_in(users, cure) for cure in cures if "prompt-limit" in faults)
     return next((change for change in changes if _faults(deployment.changed(change)) < faults), Change())
-
-
-def _model_word(source: Any) -> str:
-    """The command takes a folder or a hub id. A config that is in no model's folder leaves a word to fill in."""
-    if not isinstance(source, str | os.PathLike):
-        return "MODEL"
-    if not os.path.isfile(source):
-        return os.fspath(source)
-    return os.fspath(Path(source).parent) if Path(source).name == "config.json" else "MODEL"
