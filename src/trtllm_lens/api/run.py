@@ -23,6 +23,7 @@ from trtllm_lens.builder.rank import Pictures, RankReport, finish_rank, write_co
 from trtllm_lens.builder.results import CheckResult
 from trtllm_lens.builder.workers import Outcome, failure_findings, raise_failures, run_ranks, usable_cores
 from trtllm_lens.builder.world import ALONE, World
+from trtllm_lens.collector import rare_collection
 from trtllm_lens.errors import BuildError, InputError, Unsupported
 from trtllm_lens.files import make_folder
 from trtllm_lens.graph.network import Network
@@ -81,7 +82,8 @@ def run(make_job: Callable[[], Job], progress: Progress | None = None, world: Wo
     """Under MPI every process of the `world` calls this, and all of them return or raise alike."""
     job = world.together(make_job)
     try:
-        return _run(job, world, progress)
+        with rare_collection():
+            return _run(job, world, progress)
     except (BuildError, Unsupported) as error:
         if job.raises:
             raise

@@ -19,6 +19,7 @@ from trtllm_lens.spec.validation import Fraction, convert
 MODEL_NAMES = ("model_config", "checkpoint_dir")
 # These say whose code defines the model.
 FRONTEND_FLAGS = ("frontend", "release", "trtllm_source")
+BACKENDS = ("pytorch", "tensorrt", "trt", "_autodeploy")
 FRONTENDS = ("auto", "embedded", "upstream", DEFINITION)
 
 

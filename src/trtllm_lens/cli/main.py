@@ -16,6 +16,7 @@ from types import ModuleType
 
 from trtllm_lens.cli.help import add_help_flags
 from trtllm_lens.cli.parser import Parser
+from trtllm_lens.collector import rare_collection
 from trtllm_lens.errors import LensError, UsageError
 from trtllm_lens.files import NO_ROOM
 from trtllm_lens.printable import printable
@@ -65,17 +66,17 @@ def _dispatch(words: Sequence[str]) -> int:
     return 0
 
 
-def command_named(name: str, program: str) -> tuple[ModuleType, Parser]:
-    """A command's module, and its parser."""
+def command_named(name: str, program: str, line: Sequence[str] | None = None) -> tuple[ModuleType, Parser]:
+    """A command's module, and its parser: for any line, or for this one."""
     command = importlib.import_module(f"trtllm_lens.cli.{name.removeprefix('trtllm-')}")
-    parser = Parser(program, COMMANDS[name])
+    parser = Parser(program, COMMANDS[name], line)
     add_help_flags(parser, name)
     command.add_arguments(parser)
     return command, parser
 
 
 def _run(name: str, program: str, words: Sequence[str]) -> int:
-    command, parser = command_named(name, program)
+    command, parser = command_named(name, program, words)
     if name in ("trtllm-serve", "trtllm-bench"):  # The model or the mode may stand anywhere among the flags.
         return int(command.run(parser.parse_intermixed(words)))
     if name == "migrate":
@@ -103,12 +104,11 @@ def _reported(command: Callable[[], int], words: Sequence[str]) -> int:
         sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    # A network is many small objects and no cycles: at the usual pace the collector only walks them again.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)  # Nor need it walk them at the exit.
+    atexit.register(gc.freeze)  # The collector need not walk the networks at the exit.
     try:
         try:
-            return _answered(command, words)
+            with rare_collection():
+                return _answered(command, words)
         finally:
             sys.stdout.flush()
     except KeyboardInterrupt:

@@ -13,10 +13,20 @@ from trtllm_lens.releases.history import removal_notice
 
 
 class Parser(argparse.ArgumentParser):
-    """Usage errors become UsageError: one line, where argparse would print every flag first."""
+    """Usage errors become UsageError: one line, where argparse would print every flag first.
 
-    def __init__(self, prog: str, description: str | None = None) -> None:
+    `line` is the one that it will parse, where that is known while its flags are added.
+    """
+
+    def __init__(self, prog: str, description: str | None = None, line: Sequence[str] | None = None) -> None:
         super().__init__(prog, description=description, add_help=False)
+        self._line = line
+
+    def has_all_flags(self, besides: str) -> bool:
+        """Whether it has every flag of its line by now, in full. A line that asks for help needs all that there are."""
+        known = {*self._option_string_actions, besides} - {"--help", "-h"}
+        flags = (respelled(word.partition("=")[0], known) for word in self._line or () if word.startswith("-"))
+        return self._line is not None and known.issuperset(flags)
 
     def parse_known_args(self, args: Sequence[str] | None = None, namespace: Any = None) -> Any:  # type: ignore[override]
         return super().parse_known_args(

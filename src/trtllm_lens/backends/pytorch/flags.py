@@ -5,11 +5,10 @@ from __future__ import annotations
 import argparse
 from typing import Any, NamedTuple
 
+from trtllm_lens.backends.lines import BACKENDS
 from trtllm_lens.backends.pytorch.options import DEFAULT_MAX_BATCH_SIZE, DEFAULT_MAX_NUM_TOKENS
 from trtllm_lens.backends.pytorch.releases import ServeRelease, known_releases
 from trtllm_lens.spec.deployment import DEFAULT_KV_FRACTION, KV_FRACTION
-
-BACKENDS = ("pytorch", "tensorrt", "trt", "_autodeploy")
 
 
 class ServeFlag(NamedTuple):

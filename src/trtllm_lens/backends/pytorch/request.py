@@ -41,14 +41,13 @@ _INSTEAD = {
 
 @dataclass(frozen=True, kw_only=True)
 class ServeRequest(Request):
-    """`origin` names the model in messages. Without `shortcuts`, each rank is recorded with all its blocks."""
+    """`origin` names the model in messages."""
 
     backend = "pytorch"
 
     deployment: Serving
     origin: str = "config"
     options_file: str | None = None
-    shortcuts: bool = True
     checkpoint: Checkpoint = NO_CHECKPOINT
 
     def prepare(self) -> Prepared:
