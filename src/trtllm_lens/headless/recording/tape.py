@@ -21,6 +21,7 @@ _UNWRITTEN = ("empty", "empty_like", "empty_strided", "new_empty", "new_empty_st
 _LONGEST_LIST = 1024
 _SCALARS = (bool, int, float, str)
 _DTYPE_NAMES = {getattr(torch, array): name for array, name in BY_ARRAY.items() if hasattr(torch, array)}
+_DTYPE_NAMES[torch.quint4x2] = "int4"  # Only as an argument, which tells a GEMM how its weights are packed.
 
 
 @dataclass

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, MLP, Serving
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.modules import any_block
-from trtllm_lens.ops import OperandRole, OpKind, fields_of, operands_of, operator_of
+from trtllm_lens.ops import OpKind, fields_of, operator_of
 from trtllm_lens.ops.torch.definitions import WEIGHT_FORMATS
 from trtllm_lens.results import Finding
 from trtllm_lens.spec.quantization import BLOCK_FP8, NVFP4
 
 _BLOCK = 128
+_PAIRS = ("uint8", "fp4x2")  # The types in which a GEMM is given two FP4 values to an element.
 _SHARED = "the shared expert's width"
 # What the width of a linear layer's input must be a multiple of, and why, by the precision of its GEMM.
 _BLOCKS = (_BLOCK, "block FP8 has one scale for 128 channels, and the loader deals out whole scales")  # linear.py
@@ -84,7 +85,7 @@ def check_mlp_shards(deployment: Serving) -> Iterator[Finding]:
 
 
 def check_gemms(facts: Facts, deployment: Serving) -> Iterator[Finding]:
-    """Each quantized GEMM of a network, by the width of what it is given."""
+    """Each quantized GEMM of a network, by the width of its input. Its weight may be padded, and that is not."""
     network = facts.network
     for index in facts.compute:
         layer = network.layers[index]
@@ -92,11 +93,10 @@ def check_gemms(facts: Facts, deployment: Serving) -> Iterator[Finding]:
             continue
         fields = fields_of(layer)
         precision = operator.precision or getattr(fields, "precision", "")
-        weights = (facts.weights.get(facts.origins[tensor]) for tensor in operands_of(layer, OperandRole.WEIGHT))
-        weight = next((weight for weight in weights if weight and weight.parameters), None)
-        if precision and weight and (rows := network.tensors[layer.outputs[0]].shape[-1]) > 0:
+        given = network.tensors[layer.inputs[0] or 0]
+        if precision and given.shape and given.shape[-1] > 0:
             is_grouped = getattr(fields, "quant_algo", "").endswith("_AWQ") or hasattr(type(fields), "group_size")
-            width, module = weight.parameters // rows, any_block(layer.module)
+            width, module = given.shape[-1] * (2 if given.dtype in _PAIRS else 1), any_block(layer.module)
             for finding in _check_gemm(deployment, module, width, "awq" if is_grouped else precision):
                 yield replace(finding, layers=(index,))
 

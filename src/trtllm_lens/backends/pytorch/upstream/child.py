@@ -45,6 +45,9 @@ class _OrderServer:
         self._headless = self._headless or self._load()
         if isinstance(self._headless, LensError):
             raise self._headless
+        if order.tensors:
+            RankRecorder(self._headless, self._installation, order).load(rank)
+            return Answer()
         if self._recorder is None or self._recorder.order != order:
             self._recorder = RankRecorder(self._headless, self._installation, order)
         built = self._recorder.record(rank)

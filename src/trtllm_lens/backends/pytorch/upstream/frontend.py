@@ -9,21 +9,27 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trtllm_lens.backends.base import Built, Prepared
+from trtllm_lens.backends.pytorch.checkpoint.check import check_checkpoint
+from trtllm_lens.backends.pytorch.checkpoint.files import Checkpoint
 from trtllm_lens.backends.pytorch.request import ServeRequest
 from trtllm_lens.backends.pytorch.speculation import DRAFT_CONFIG
 from trtllm_lens.backends.pytorch.upstream.architectures import registered_architectures
 from trtllm_lens.errors import BuildError, InputError, Unsupported
 from trtllm_lens.headless.installation import Installation, require_extra
 from trtllm_lens.headless.process import ChildProcess
+from trtllm_lens.results import Finding, ShardCheck
 from trtllm_lens.spec import hub
 from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.spec.notes import Note
 from trtllm_lens.spec.validation import BlockCount, convert
+from trtllm_lens.tensor_headers import StoredTensor
 
 # What a saved network adds to the config, and what would run the repository's code.
 _DROPPED = ("architecture", "mapping", "quantization", "auto_map")
+_MOST_LOADED_TENSORS = 20_000  # Each takes the loader about a millisecond.
 # The environment variables by which TensorRT-LLM chooses among its kernels begin so.
 _SWITCHES = ("TRTLLM_", "TLLM_", "ENABLE_", "DISABLE_", "FORCE_", "OVERRIDE_", "TRITON_MOE_")
 
@@ -47,6 +53,7 @@ class RecordingOrder(Struct, frozen=True):
     in_file: tuple[str, ...] = ()  # The options that the YAML file sets.
     shortcuts: bool = True
     server_options: Mapping[str, Any] | None = None  # They are stored in the network, and never applied.
+    tensors: dict[str, StoredTensor] = {}  # With any, the rank loads them, and nothing is recorded.
 
 
 class PytorchFrontend:
@@ -104,6 +111,7 @@ class PytorchBuild(Prepared):
             server_options=deployment.server_options,
         )
         self._notes = request.notes
+        self._request = request
         self._recorded: dict[int, Built] = {}
 
     def record_stages(self) -> None:
@@ -114,6 +122,39 @@ class PytorchBuild(Prepared):
     def build(self, ranks: Sequence[int]) -> Iterator[Built]:
         for rank in ranks:
             yield self._recorded.pop(rank, None) or self._record(rank)
+
+    def check_checkpoint(self) -> ShardCheck:
+        """Where the release's loader stops, or cannot be run, the model's definition may name the tensor."""
+        checkpoint, deployment = self._request.checkpoint, self._request.deployment
+        found = check_checkpoint(checkpoint, deployment, ())
+        if not found.checked or not self._recorded:  # A model that cannot be made loads nothing.
+            return found
+        release = self._frontend.installation.release
+        try:
+            self._load(checkpoint)
+        except BuildError as error:
+            message = f"{release} does not load {checkpoint.name}. {error.problem}"
+            found = self._by_definition(found)
+            return replace(found, problems=(*found.problems, Finding("upstream-refuses", "error", "", message)))
+        except Unsupported as error:
+            found = self._by_definition(found)
+            return replace(found, not_checked=(*found.not_checked, f"The loader of {release}: {error}."))
+        return found
+
+    def _load(self, checkpoint: Checkpoint) -> None:
+        if len(checkpoint.tensors) > _MOST_LOADED_TENSORS:
+            raise Unsupported(f"it is run on at most {_MOST_LOADED_TENSORS:,} tensors")
+        order = replace(self._order, tensors=dict(checkpoint.tensors))
+        for rank in self._recorded:
+            self._frontend.child_for(self._gpu, self._variables).ask([order, rank])
+
+    def _by_definition(self, found: ShardCheck) -> ShardCheck:
+        from trtllm_lens.backends.pytorch.definition.frontend import DefinitionBuild
+
+        try:
+            return DefinitionBuild(self._request, self._frontend.verbose).check_checkpoint()
+        except InputError as error:
+            return replace(found, not_checked=(f"The tensors against the model's definition: {error}",))
 
     def _record(self, rank: int) -> Built:
         try:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import functools
 import json
 import tempfile
 from collections.abc import Iterator
@@ -17,6 +19,7 @@ from trtllm_lens.backends.pytorch.upstream import description
 from trtllm_lens.backends.pytorch.upstream.failures import explain_failure, load_failure
 from trtllm_lens.backends.pytorch.upstream.frontend import ModelFiles, RecordingOrder
 from trtllm_lens.backends.pytorch.upstream.headless import Headless
+from trtllm_lens.backends.pytorch.upstream.loading import load_tensors, read_quantization
 from trtllm_lens.backends.pytorch.upstream.options import option_notes, read_options, refuse_what_is_not_drawn
 from trtllm_lens.backends.pytorch.upstream.started_rank import StartedRank
 from trtllm_lens.backends.pytorch.upstream.steps import CONTEXT, GENERATION, RankSteps
@@ -55,6 +58,12 @@ class RankRecorder:
             stage = self._whole(rank)
         self._stages[rank // self._ranks_in_a_stage] = stage
         return stage.built
+
+    def load(self, rank: int) -> None:
+        """Run the release's loader on the order's tensors."""
+        with self._headless.device, self._headless.calls, self._options() as (args, folder):
+            start = functools.partial(StartedRank, self._headless, args, folder, rank)
+            load_tensors(self._headless.seams, args, self.order.tensors, start)
 
     def _whole(self, rank: int) -> _RecordedStage:
         deployment = self._deploy(rank)
@@ -122,6 +131,12 @@ class RankRecorder:
         return tuple(found)
 
     def _deploy(self, rank: int, blocks: int | None = None) -> StartedRank:
+        with self._options(blocks) as (args, folder):
+            return StartedRank(self._headless, args, folder, rank)
+
+    @contextlib.contextmanager
+    def _options(self, blocks: int | None = None) -> Iterator[tuple[Any, str]]:
+        """The options as the release has read them, and the folder of the model's configs."""
         order, options = self.order, copy.deepcopy(self.order.options)
         files = order.files | {_CONFIG: shortened(order.files[_CONFIG], blocks)} if blocks else order.files
         with tempfile.TemporaryDirectory() as temporary:
@@ -136,7 +151,8 @@ class RankRecorder:
             if failure := self._headless.failure:
                 raise load_failure(failure, self._installation, "Its back end")
             refuse_what_is_not_drawn(args)
-            return StartedRank(self._headless, args, folder, rank)
+            read_quantization(self._headless.seams, args, folder)
+            yield args, folder
 
 
 def _limit_notes(deployment: StartedRank, config: dict[str, Any]) -> Iterator[Note]:

@@ -105,6 +105,28 @@ def _sum_of_experts(gemm2_output: torch.Tensor, num_rows: int, unpadded_hidden_s
     return gemm2_output.new_empty((num_rows, unpadded_hidden_size))
 
 
+def _groupwise_product(input: torch.Tensor, scales: torch.Tensor, output_dtype: torch.dtype, **others: Any) -> Any:
+    """finegrained_mixed_dtype_gemm_thop.cpp. Its own shape function forgets that two weights share a byte."""
+    return input.new_empty((*input.shape[:-1], scales.shape[-1]), dtype=output_dtype)
+
+
+def _weight_only_product(
+    activation: torch.Tensor, weight_scale: torch.Tensor, output_dtype: torch.dtype, **others: Any
+) -> torch.Tensor:
+    """weightOnlyQuantGemm.cpp. So does its own, for 4-bit weights."""
+    return activation.new_empty((len(activation), weight_scale.shape[-1]), dtype=output_dtype)
+
+
+def _mxfp4_product(act_fp8: torch.Tensor, weight: torch.Tensor, output_dtype: torch.dtype, **others: Any) -> Any:
+    """fp4Gemm.cpp. Its own shape function uses a name that it does not have."""
+    return act_fp8.new_empty((len(act_fp8), len(weight)), dtype=output_dtype)
+
+
+def _fp8_by_nvfp4(mat1: torch.Tensor, mat2: torch.Tensor, out_dtype: torch.dtype | None, **others: Any) -> Any:
+    """fp4xFp8GemmTrtllmGen.cpp"""
+    return mat1.new_empty((len(mat1), len(mat2)), dtype=out_dtype or torch.float16)
+
+
 def _supports_nvfp4_output(is_mla_enable: bool, **others: Any) -> bool:
     """attentionOp.cpp. It goes on to ask its kernels, and we take it that there is one."""
     return torch.cuda.get_device_capability()[0] == 10 and not is_mla_enable
@@ -119,6 +141,10 @@ def output_rules() -> dict[str, ShapeRule]:
         "trtllm.mtp_relaxed_acceptance_op": _into("acceptedTokens", "numAcceptedTokens"),
         "tensorrt_llm.quantize_e4m3_activation": _quantize_by_token,
         "tensorrt_llm.quantize_e4m3_per_tensor": _quantize_whole,
+        "trtllm.finegrained_mixed_dtype_gemm": _groupwise_product,
+        "trtllm.weight_only_quant_gemm": _weight_only_product,
+        "trtllm.w4a8_mxfp4_fp8_gemm": _mxfp4_product,
+        "trtllm.fp4_fp8_gemm_trtllmgen": _fp8_by_nvfp4,
         "trtllm.reducescatter": _scattered,
         "trtllm.reducescatter_list": lambda input_list, **others: [_scattered(x, **others) for x in input_list],
         "trtllm.fp4_block_scale_moe_runner": _nvfp4_experts,

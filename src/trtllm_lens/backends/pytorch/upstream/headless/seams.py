@@ -45,6 +45,9 @@ SEAMS = (
     Seam("CUDAGraphRunner", "7a4233d"),
     # The loader.
     Seam(".load", "003f48e", r"maybe_create_moe_load_balancer\("),
+    Seam("._update_from_hf_quant_config", "1.3.0rc3", optional=True),
+    Seam("._call_load_weights", "1.3.0rc3", optional=True),
+    Seam("HfWeightLoader", "1.3.0rc3", optional=True),
     Seam("MetaInitMode", "003f48e", r"\(TorchDispatchMode\):"),
     Seam("initialize_dummy_weights", "003f48e"),
     Seam("Eagle3ForCausalLM", "1.3.0rc3", optional=True),
