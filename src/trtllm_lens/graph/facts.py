@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from trtllm_lens.dtypes import DTYPE_BITS
 from trtllm_lens.graph.dims import infer_dims, volume
-from trtllm_lens.graph.file import encode, encode_part
+from trtllm_lens.graph.file import FileTemplate
 from trtllm_lens.graph.modules import ModuleNode, module_tree
 from trtllm_lens.graph.network import Input, Layer, Network
 from trtllm_lens.graph.order import find_producers, live_layers
@@ -100,11 +100,7 @@ class Facts:
 
     def encoded(self) -> bytes:
         """The network's file, of which identical ranks encode what they share once."""
-        network = self.network
-        shared = self.kept(
-            encode, lambda: {x: encode_part(getattr(network, x)) for x in ("modules", "tensors", "inputs")}
-        )
-        return encode(network, shared | {"layers": self.by_layer(encode_part, range(len(network.layers)))})
+        return self.kept(FileTemplate, lambda: FileTemplate(self.network, self.placeless.placed)).encode(self.network)
 
     @cached_property
     def collectives(self) -> list[int]:

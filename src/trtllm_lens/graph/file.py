@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -41,19 +42,39 @@ class _Preamble(msgspec.Struct):
     version: Any = None
 
 
-def encode(network: Network, ready: Mapping[str, Any] | None = None) -> bytes:
-    """The file's content: strict JSON, the same bytes for the same network.
+def encode(network: Network) -> bytes:
+    """The file's content: strict JSON, the same bytes for the same network."""
+    return _file_of(_spell_network(network))
 
-    `ready` holds its layers, and any other fields, where the caller has them from `encode_part` already.
-    """
-    spelled = replace(_spell_network(replace(network, layers=())), **ready) if ready else _spell_network(network)
+
+class FileTemplate:
+    """What the files of networks have in common that differ only in their configs and in the layers at `gaps`."""
+
+    def __init__(self, network: Network, gaps: Sequence[int]) -> None:
+        self._gaps = gaps
+        self._fields = {name: _raw(getattr(network, name)) for name in ("modules", "tensors", "inputs")}
+        bounds = itertools.pairwise([-1, *gaps, len(network.layers)])
+        self._between = [_raw_layers(network.layers[after + 1 : before]) for after, before in bounds]
+
+    def encode(self, network: Network) -> bytes:
+        layers: list[Any] = list(self._between[0])
+        for gap, following in zip(self._gaps, self._between[1:], strict=True):
+            layers += [_spell_layer(network.layers[gap]), *following]
+        return _file_of(replace(_spell_network(replace(network, layers=())), layers=layers, **self._fields))
+
+
+def _raw(value: Any) -> msgspec.Raw:
+    return msgspec.Raw(msgspec.json.encode(value))
+
+
+def _raw_layers(layers: Sequence[Layer]) -> list[msgspec.Raw]:
+    """Neighbours in the list of layers, with their commas, as one element of it."""
+    return [msgspec.Raw(msgspec.json.encode(list(map(_spell_layer, layers)))[1:-1])] if layers else []
+
+
+def _file_of(spelled: Network) -> bytes:
     header = b'{"format":"%s","version":%d,' % (FORMAT.encode(), VERSION)
     return b"".join((header, memoryview(msgspec.json.encode(spelled))[1:], b"\n"))
-
-
-def encode_part(part: Any) -> msgspec.Raw:
-    """A layer, or a field of a network that holds no floats, as it stands in the file."""
-    return msgspec.Raw(msgspec.json.encode(_spell_layer(part) if isinstance(part, Layer) else part))
 
 
 def read_network(path: StrPath) -> Network:
