@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from trtllm_lens.analysis.fusions.report import Trial, as_data
+from trtllm_lens.analysis.fusions.report import Trial, as_data, table_lines
 from trtllm_lens.analysis.fusions.survey import Fusion, Survey, survey
 from trtllm_lens.analysis.trials import try_fusion
 from trtllm_lens.analysis.verdict import Policy
@@ -24,6 +24,9 @@ from trtllm_lens.files import StrPath
 from trtllm_lens.graph.folder import read_networks
 from trtllm_lens.graph.network import Network
 from trtllm_lens.ops import OpKind, operator_of
+from trtllm_lens.render.notebook import notebook_html
+from trtllm_lens.render.picture import draw
+from trtllm_lens.render.sections import Line, Section
 from trtllm_lens.rtx_compile.target import Target
 from trtllm_lens.spec.gpus import find_gpu
 from trtllm_lens.spec.notes import Note
@@ -62,6 +65,21 @@ class FusionsResult:
         networks = [self._data(group) for group in self.networks]
         return document("fusions", {"networks": networks} | ({"engine": self.engine.data} if self.engine else {}))
 
+    def _repr_html_(self) -> str:
+        sections = [
+            Section(
+                f"Rank {number_ranges(group.ranks)}",
+                lines=[*map(Line, table_lines(group.fusions, self.trials))],
+                is_listing=True,
+            )
+            for group in self.networks
+        ]
+        first = self.networks[0].network
+        return notebook_html(f"The fusions of {first.name}", sections, draw(first).svg)
+
+    def __repr__(self) -> str:
+        return f"<FusionsResult of {self.networks[0].network.name}>"
+
     def _data(self, group: RankFusions) -> dict[str, Any]:
         network = group.network
         data = {"name": network.name, "source": network.source, "ranks": group.ranks, "world_size": network.world_size}
@@ -91,6 +109,7 @@ def fusions(
 
     With `input_len`, `output_len` and `concurrency` among the flags, each verified trial has its `gain`.
     """
+    source = flags.pop("model", None) if source is None else source
     usage = take_workload(flags, gpu)
     if usage and no_verify:
         raise InputError("A gain is estimated by building with the flags. Remove --no_verify, or the workload.")

@@ -25,6 +25,7 @@ from trtllm_lens.builder.results import CheckResult, document
 from trtllm_lens.errors import InputError, Unsupported
 from trtllm_lens.files import StrPath, make_folder, write_file
 from trtllm_lens.printable import counted
+from trtllm_lens.render.notebook import notebook_html
 from trtllm_lens.render.review import review_sections
 from trtllm_lens.render.sections import Line, Section, finding_line
 
@@ -76,6 +77,14 @@ class MigrateResult:
             sections.append(Section("The new line's check", lines=lines))
             sections += review_sections(self.diff.comparison, with_findings=False)
         return sections
+
+    def _repr_html_(self) -> str:
+        return notebook_html(
+            self.headline, [Section("", lines=[Line(self.command)], is_listing=True), *self.sections()]
+        )
+
+    def __repr__(self) -> str:
+        return f"<MigrateResult: {self.headline}>"
 
     def to_dict(self) -> dict[str, Any]:
         fields = {

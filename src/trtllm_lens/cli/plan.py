@@ -12,7 +12,7 @@ from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
 from trtllm_lens.cli.shared_flags import add_acceptance_flag, add_cache_flag
 from trtllm_lens.printable import counted, printable, time_text
-from trtllm_lens.terminal import paint, table
+from trtllm_lens.terminal import paint
 
 if TYPE_CHECKING:
     from trtllm_lens.api.planning.results import Dropped, Plan, PlanResult
@@ -28,8 +28,6 @@ _LISTS = {
 }
 _OPTIONS = (*_LISTS, "input_len", "output_len", "ttft_ms", "tpot_ms", "strict", "ignore")
 _OPTIONS += ("acceptance_length", "disaggregated", "options_dir")
-_ROWS = 10
-_BOUNDS = {"launch": "launches", "link": "the link"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -100,30 +98,12 @@ def _heading(result: PlanResult) -> list[str]:
 
 
 def _table(result: PlanResult, everything: bool) -> list[str]:
-    shown = result.plans if everything else result.plans[:_ROWS]
-    rows = [
-        {
-            "#": str(number),
-            "GPU": plan.gpu,
-            "ranks": plan.ranks,
-            "weights": plan.quant_algo or "unquantized",
-            "users": str(plan.concurrency),
-            "fit": f"{plan.max_concurrency:,}",
-            "~first token": time_text(plan.ttft_ms),
-            "~each token": time_text(plan.tpot_ms),
-            "~tokens/s/GPU": f"{plan.tokens_per_second_per_gpu:,.0f}",
-            "~$/M tokens": f"{plan.dollars_per_million_tokens:.2f}" if plan.dollars_per_million_tokens else "",
-            "bound by": _BOUNDS.get(plan.bound, plan.bound),
-            "": "misses a limit" if not plan.meets_limits else "users wait" * (plan.max_concurrency < plan.concurrency),
-        }
-        for number, plan in enumerate(shown, 1)
-    ]
-    if not rows:
-        return []
-    header = [name for name in rows[0] if any(row[name] for row in rows)]
-    numeric = [name for name in header if name.startswith(("#", "~", "users", "fit"))]
-    more = [f"and {len(result.plans) - len(shown)} more: see --all"] * (len(shown) < len(result.plans))
-    return table(header, [[row[name] for name in header] for row in rows], numeric) + more
+    from trtllm_lens.api.planning.table import USUAL_ROWS, plan_table
+    from trtllm_lens.render.sections import terminal_lines
+
+    shown = result.plans if everything else result.plans[:USUAL_ROWS]
+    more = len(result.plans) - len(shown)
+    return [*terminal_lines(plan_table(shown)), *([f"and {more} more: see --all"] if more else [])]
 
 
 def _dropped(dropped: Sequence[Dropped], everything: bool) -> list[str]:

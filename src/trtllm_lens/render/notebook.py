@@ -15,7 +15,7 @@ _STYLE = """
 .trtllm-lens th, .trtllm-lens td { text-align: left; }
 .trtllm-lens .figure { text-align: right; }
 .trtllm-lens ul { list-style: none; padding: 0; margin: 0.4em 0; }
-.trtllm-lens .listing { font-family: monospace; }
+.trtllm-lens .listing { font-family: monospace; white-space: pre-wrap; }
 .trtllm-lens .picture { max-height: 50em; overflow: auto; }
 .trtllm-lens img { max-width: 100%; }
 """

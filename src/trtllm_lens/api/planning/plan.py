@@ -59,6 +59,7 @@ def plan(
     question = read_question(lists | workload | wishes | {"disaggregated": disaggregated, "options_dir": options_dir})
     for named in question.gpus:
         require_speed(named)
+    source = flags.pop("model", None) if source is None else source
     if is_saved(source):
         raise InputError(f"{source} holds saved networks, and a plan builds its own. Name the model.")
     source = name_model(source, flags).source

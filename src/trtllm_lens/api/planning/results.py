@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from trtllm_lens.api.planning.question import Question
+from trtllm_lens.api.planning.table import USUAL_ROWS, plan_table
 from trtllm_lens.builder.results import document
 from trtllm_lens.errors import InputError
 from trtllm_lens.files import MAX_CONFIG_BYTES, StrPath, make_folder, read_bytes, write_file
 from trtllm_lens.printable import counted
+from trtllm_lens.render.notebook import notebook_html
 from trtllm_lens.render.scatter import Limit, Spot, scatter
+from trtllm_lens.render.sections import Line, Section
 from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.spec.parallelism import Parallelism
 
@@ -152,6 +155,25 @@ class PlanResult:
         limit = Limit(1000 / question.tpot_ms, f"at most {question.tpot_ms:g} ms a token") if question.tpot_ms else None
         axes = "output tokens a second for each user", "output tokens a second for each GPU"
         return scatter(self.title, about, axes, spots, hollow, limit)
+
+    def _repr_html_(self) -> str:
+        lines = [self.best.pair and self.best.pair.prefill_command, self.best.command] if self.best else []
+        reasons = dict.fromkeys(f"{entry.gpu}: {entry.reason}" for entry in self.dropped)
+        sections = [
+            plan_table(self.plans[:USUAL_ROWS]),
+            Section("The best", lines=[Line(line) for line in lines if line], is_listing=True),
+            Section("Dropped", lines=[*map(Line, reasons)][:USUAL_ROWS]),
+            Section("Notes", lines=[*map(Line, self.notes)]),
+        ]
+        return notebook_html(self._headline, sections, self.to_svg() if self.plans else "")
+
+    def __repr__(self) -> str:
+        return f"<PlanResult: {self._headline}>"
+
+    @property
+    def _headline(self) -> str:
+        meeting = sum(plan.meets_limits for plan in self.plans)
+        return f"{meeting} of {counted(len(self.plans) + len(self.dropped), 'deployment')} of {self.title} would do."
 
     def save_options(self, plans: Iterable[Plan] | None = None) -> list[Path]:
         """Write the YAML files that the lines of these plans name, or of all. A file is named after its content."""

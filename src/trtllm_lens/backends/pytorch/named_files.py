@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from trtllm_lens.backends.pytorch.options import LoadBalancerOptions, read_options, with_options
-from trtllm_lens.backends.pytorch.speculation import DRAFT_CONFIG
+from trtllm_lens.backends.pytorch.speculation import DRAFT_CONFIG, DraftSizes
 from trtllm_lens.backends.pytorch.yaml_file import read_yaml
-from trtllm_lens.errors import NotFound
-from trtllm_lens.spec.hub import read_model_files
+from trtllm_lens.errors import InputError, NotFound
+from trtllm_lens.spec.hub import is_hugging_face, read_model_files
 from trtllm_lens.spec.notes import Note
 from trtllm_lens.spec.validation import convert
 
@@ -25,11 +25,14 @@ def with_draft_config(config: dict[str, Any], options: Mapping[str, Any], notes:
     if not name or (os.path.isabs(name) and not os.path.lexists(name)):
         return config
     try:
-        return config | {DRAFT_CONFIG: read_model_files(name, notes)[0]}
+        draft, origin = read_model_files(name, notes)
     except NotFound:
         if os.path.lexists(name):
             raise
         return config
+    if DraftSizes.read(draft, origin).hidden_size is None and not is_hugging_face(draft):
+        raise InputError(f"{origin} is no model's config. Set speculative_config.speculative_model to a draft model.")
+    return config | {DRAFT_CONFIG: draft}
 
 
 def with_load_balancer(options: dict[str, Any], notes: list[Note]) -> dict[str, Any]:

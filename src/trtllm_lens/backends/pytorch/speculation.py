@@ -10,7 +10,7 @@ from msgspec import Struct
 from trtllm_lens.backends.pytorch.options import DEFAULT_MAX_BATCH_SIZE, Options, SpeculativeOptions
 from trtllm_lens.backends.pytorch.releases import ServeRelease
 from trtllm_lens.spec.model import text_config
-from trtllm_lens.spec.validation import MAX_LAYERS
+from trtllm_lens.spec.validation import MAX_LAYERS, Count, read_struct
 
 MTP = "MTP"
 EAGLE3 = "Eagle3"
@@ -23,11 +23,29 @@ _MTP_FIELDS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_mod
 _UNSTATED_MTP = ("qwen3_next",)  # Their checkpoints have one such block, which their configs do not mention.
 
 
+class _EagleFields(Struct, frozen=True):
+    eh_proj_before_attn: bool = False
+
+
+class DraftSizes(Struct, frozen=True):
+    """Those of a draft model's sizes that must suit its target. Eagle3's may read hidden states of another width."""
+
+    vocab_size: Count | None = None
+    hidden_size: Count | None = None
+    draft_vocab_size: Count | None = None
+    target_hidden_size: Count | None = None
+    eagle_config: _EagleFields = _EagleFields()
+
+    @classmethod
+    def read(cls, config: Mapping[str, Any], origin: str) -> DraftSizes:
+        return read_struct(flat_config(config), cls, origin)
+
+
 class Speculation(Struct, frozen=True):
     """A step verifies `tokens` draft tokens for each request. The draft model runs `runs` times to propose them.
 
-    `model_name` is the draft model as the options name it, and `model_config` is None where that could not be read.
-    `stored_blocks` counts the MTP blocks of the checkpoint, and `built_blocks` those that the server makes of them.
+    `model_name` is the draft model as the options name it, and `model_config` and `sizes` are None where this machine
+    lacks it. `stored_blocks` counts the MTP blocks of the checkpoint, and `built_blocks` those that are made of them.
     """
 
     kind: str = ""
@@ -35,6 +53,7 @@ class Speculation(Struct, frozen=True):
     runs: int = 0
     model_name: str = ""
     model_config: Mapping[str, Any] | None = None
+    sizes: DraftSizes | None = None
     stored_blocks: int = 0
     built_blocks: int = 0
 
@@ -45,6 +64,7 @@ class Speculation(Struct, frozen=True):
         kind = _ALIASES.get(stated.decoding_type, stated.decoding_type)
         name = stated.speculative_model or stated.speculative_model_dir or ""
         draft = config.get(DRAFT_CONFIG) if name and isinstance(config.get(DRAFT_CONFIG), Mapping) else None
+        sizes = None if draft is None else DraftSizes.read(draft, name)
         length, stored, built = stated.max_draft_len or 0, 0, 0
         if kind == MTP:
             stored = _stored_blocks(text_config(config))
@@ -52,7 +72,7 @@ class Speculation(Struct, frozen=True):
         elif kind == "AUTO":  # auto_heuristic.py
             length = 5 if (options.max_batch_size or DEFAULT_MAX_BATCH_SIZE) <= 4 else 3
         runs = 0 if kind in _WITHOUT_MODEL else 1 if kind in ("PARD", "DFlash", "DSpark") else length
-        return cls(kind, _draft_tokens(stated, length), runs, name, draft, stored, built)
+        return cls(kind, _draft_tokens(stated, length), runs, name, draft, sizes, stored, built)
 
     @property
     def has_model(self) -> bool:
@@ -60,7 +80,7 @@ class Speculation(Struct, frozen=True):
         return self.kind not in _WITHOUT_MODEL
 
 
-def draft_sizes(config: Mapping[str, Any]) -> dict[str, Any]:
+def flat_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """A draft model's config, with the sizes at the top level. The speculators library nests them."""
     nested = config.get("transformer_layer_config")
     return {**text_config(config), **(nested if isinstance(nested, Mapping) else {})}

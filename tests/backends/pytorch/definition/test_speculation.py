@@ -156,6 +156,17 @@ def test_a_draft_model_for_another_target_is_one_error(tmp_path, kind, changes, 
     assert error.code == "draft-model" and words in error.message and "speculative_model" in error.fix
 
 
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [("{}", "is no model's config"), ('{"hidden_size": "wide"}', "hidden_size"), ("{", "valid JSON")],
+)
+def test_a_draft_models_bad_config_is_named(tmp_path, content, words):
+    speculation = draft_model(tmp_path, "Eagle3")
+    (tmp_path / "config.json").write_text(content)
+    with pytest.raises(trtllm_lens.InputError, match=f"config.json.*{words}"):
+        checked(DENSE, speculation)
+
+
 @needs_transformers
 @pytest.mark.parametrize("model", [DENSE, LATENT | {"num_nextn_predict_layers": 0}])
 def test_mtp_without_its_block_is_one_error(model):

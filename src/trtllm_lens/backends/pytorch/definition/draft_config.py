@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from trtllm_lens.backends.pytorch.speculation import draft_sizes
+from trtllm_lens.backends.pytorch.speculation import flat_config
 from trtllm_lens.spec.model import ModelSpec
 
 # The fields that list what each block is, and those by which a config gives MTP several blocks of other kinds.
@@ -49,7 +49,7 @@ def _kind_of_mtp(kinds: list[Any], blocks: int) -> Any:
 
 def eagle3_config(config: Mapping[str, Any]) -> dict[str, Any]:
     """Whatever its config calls it, it has Llama's blocks, or with latent attention DeepSeek's dense ones."""
-    sizes = draft_sizes(config) | {"tie_word_embeddings": False}
+    sizes = flat_config(config) | {"tie_word_embeddings": False}
     blocks = ModelSpec.read(sizes).blocks or 1
     if sizes.get("model_type") == "llama4_text":
         sizes["intermediate_size"] = sizes.get("intermediate_size_mlp")

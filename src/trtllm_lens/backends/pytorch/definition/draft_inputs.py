@@ -5,14 +5,14 @@ They follow `DeepseekV3MTP` in modeling_deepseekv3.py, and `Eagle3DraftModel` in
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
 from trtllm_lens.backends.pytorch.definition.definition import argument
 from trtllm_lens.backends.pytorch.definition.editing import EditedNetwork
 from trtllm_lens.backends.pytorch.definition.model import DefinedModel
+from trtllm_lens.backends.pytorch.speculation import DraftSizes
 from trtllm_lens.graph.modules import block_of, leaf, parent_of
 from trtllm_lens.graph.network import Tensor
 from trtllm_lens.ops.torch import definitions
@@ -33,12 +33,12 @@ class DraftInputs:
         """The ranks of `group` each multiply a slice, and sum the results."""
         self._merge(self._take(self._width), group)
 
-    def add_eagle3(self, config: Mapping[str, Any], captured: int) -> None:
+    def add_eagle3(self, sizes: DraftSizes, captured: int) -> None:
         """The first block's attention reads the embedding beside the hidden state, which is also the residual."""
         edited, layers = self._edited, self._model.flow.layers
-        taken = [self._take(config.get("target_hidden_size") or self._width) for _ in range(captured)]
+        taken = [self._take(sizes.target_hidden_size or self._width) for _ in range(captured)]
         hidden = taken[0] if captured == 1 else self._project("fc", self._join(self._root, taken))
-        if (config.get("eagle_config") or {}).get("eh_proj_before_attn"):
+        if sizes.eagle_config.eh_proj_before_attn:
             self._merge(hidden, ())
             return
         block = next(filter(None, (block_of(layers[index].module) for index in self._readers)))

@@ -17,7 +17,7 @@ from trtllm_lens.backends.pytorch.definition.quantizing import store_weights
 from trtllm_lens.backends.pytorch.definition.sharding import Sharding
 from trtllm_lens.backends.pytorch.deployment import Serving
 from trtllm_lens.backends.pytorch.rules.speculation import check_speculation
-from trtllm_lens.backends.pytorch.speculation import DRAFT_TARGET, EAGLE3, MTP, draft_sizes
+from trtllm_lens.backends.pytorch.speculation import DRAFT_TARGET, EAGLE3, MTP, DraftSizes, flat_config
 from trtllm_lens.errors import Unsupported
 from trtllm_lens.graph.modules import DRAFT_MODULE, block_number, block_of, parent_of, with_block
 from trtllm_lens.graph.network import Network
@@ -82,16 +82,15 @@ def _with_eagle3(
     network: Network, target: DefinedModel, deployment: Serving, config: Mapping[str, Any], define: Define
 ) -> Network:
     """It uses the target's embedding and head, unless it has another width, or a head for fewer tokens."""
-    sizes, name = draft_sizes(config), deployment.speculation.model_name
-    model = define(eagle3_config(config), name)
-    own = _deployment_of(deployment, sizes)
+    name = deployment.speculation.model_name
+    model, sizes = define(eagle3_config(config), name), DraftSizes.read(config, name)
+    own = _deployment_of(deployment, flat_config(config))
     is_shared = own.model.hidden_size == deployment.model.hidden_size
     if is_shared:  # The target's architecture decides how that table is split.
         own = dataclasses.replace(own, model=replace(own.model, architecture=deployment.model.architecture))
     edited, sharding = _edit(model, own)
     shared = {model.facts.embedding: target.facts.embedding, model.facts.head: target.head_table} if is_shared else {}
-    rows = ModelSpec.read({"vocab_size": sizes.get("draft_vocab_size")}).vocab_size
-    if rows not in (0, own.model.vocab_size):
+    if (rows := sizes.draft_vocab_size) and rows != sizes.vocab_size:
         shared.pop(model.facts.head, None)
         head = model.flow.layers[model.heads[0]]
         edited.resize(head.inputs[1], 0, rows)

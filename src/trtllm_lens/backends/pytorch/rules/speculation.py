@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtllm_lens.backends.pytorch.deployment import Serving
-from trtllm_lens.backends.pytorch.speculation import EAGLE3, MTP, draft_sizes
+from trtllm_lens.backends.pytorch.speculation import EAGLE3, MTP
 from trtllm_lens.results import Finding
-from trtllm_lens.spec.model import ModelSpec
 
 
 def check_speculation(deployment: Serving) -> Iterator[Finding]:
@@ -36,13 +35,11 @@ def _check_mtp(deployment: Serving) -> Iterator[Finding]:
 def _check_sizes(deployment: Serving) -> Iterator[Finding]:
     """Any draft model proposes the target's tokens. Eagle3's also reads the target's hidden states."""
     speculation, target = deployment.speculation, deployment.model
-    if speculation.model_config is None:
+    if (draft := speculation.sizes) is None:
         return
-    sizes = draft_sizes(speculation.model_config)
-    draft = ModelSpec.read(sizes)
     pairs = {"a vocabulary of": (draft.vocab_size, target.vocab_size)}
     if speculation.kind == EAGLE3:
-        pairs["hidden states of"] = (sizes.get("target_hidden_size") or draft.hidden_size, target.hidden_size)
+        pairs["hidden states of"] = (draft.target_hidden_size or draft.hidden_size, target.hidden_size)
     if unlike := {name: pair for name, pair in pairs.items() if all(pair) and pair[0] != pair[1]}:
         its = " and ".join(f"{name} {own}" for name, (own, _) in unlike.items())
         targets = " and ".join(str(size) for _, size in unlike.values())
