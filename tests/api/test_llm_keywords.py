@@ -85,4 +85,4 @@ def test_a_notebook_shows_a_plan_and_the_fusions_of_a_model_that_is_named_by_key
     keywords = {"model": DENSE, "gpu": "H100", "tensor_parallel_size": 2}
     plan = trtllm_lens.plan(**keywords, kv_cache_config={"dtype": "fp8"}, input_len=100, output_len=10, concurrency=4)
     assert "~first token" in plan._repr_html_() and plan.best.command in plan._repr_html_() and len(repr(plan)) < 120
-    assert "Rank 0-1" in trtllm_lens.fusions(**keywords)._repr_html_()
+    assert "all-reduce" in trtllm_lens.fusions(**keywords)._repr_html_()
