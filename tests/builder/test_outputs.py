@@ -141,3 +141,22 @@ def test_workers_end_with_their_parent():
     started = time.monotonic()
     parent.communicate()  # The pipe ends when the last worker does.
     assert time.monotonic() - started < 50
+
+
+def test_a_link_in_place_of_the_drafts_is_refused_and_its_target_kept(tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine" / "config.json").write_text("mine")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / ".trtllm-lens-drafts").symlink_to(tmp_path / "mine")
+    with pytest.raises(InputError, match="is a link"):
+        draw(tmp_path / "out")
+    assert contents(tmp_path / "mine") == {"config.json": b"mine"}
+
+
+def test_a_plain_kill_leaves_no_drafts(tmp_path):
+    program = (
+        "import pathlib, signal, sys; from trtllm_lens import outputs\n"
+        "with outputs.drafting(pathlib.Path(sys.argv[1]), True): signal.raise_signal(signal.SIGTERM)"
+    )
+    assert run_command("python", "-c", program, str(tmp_path)).returncode == 128 + signal.SIGTERM
+    assert list(tmp_path.iterdir()) == []

@@ -21,6 +21,13 @@ GPT2 = small_llama(architecture="GPT2LMHeadModel", position_embedding_type="lear
 
 # The code, the model, the flags that fail, flags that pass, and what the message must hold.
 ERRORS = [
+    (
+        "start-up-check",
+        SMALL,
+        "--release 1.2 --quant_algo NVFP4 --gemm_plugin nvfp4 --fast_build",
+        "--release 1.2 --fast_build",
+        ["FP4"],
+    ),
     ("gpu-too-new", SMALL, "--gpu 80GB:sm130", "--gpu H200", ["SM 130"]),
     ("quantized-shard", LLAMA_7B, f"{AWQ} --tp_size 8", f"{AWQ} --tp_size 2", ["1376", "688 bytes", "of 32"]),
     ("quantized-shard", LLAMA_7B, f"{GPTQ} --tp_size 4", f"{GPTQ} --tp_size 4 --group_size 64", ["2752", "21.5"]),

@@ -22,7 +22,7 @@ from trtllm_lens.backends.choice import choose_backend
 from trtllm_lens.backends.tensorrt.config.conversion import NO_QUANTIZATION
 from trtllm_lens.builder.workers import failure_findings
 from trtllm_lens.errors import BuildError, InputError, LensError, Unsupported
-from trtllm_lens.results import Memory, Review, Verdict
+from trtllm_lens.results import Finding, Memory, Review, Verdict
 from trtllm_lens.spec.deployment import Change, Deployment
 from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.spec.notes import Note
@@ -50,6 +50,7 @@ class _Stages:
     line: Planned
     reviews: list[Review]
     timers: list[StepTimer]
+    unloadable: list[Finding]  # Why the checkpoint does not load, or may not.
 
     @property
     def deployment(self) -> Deployment:
@@ -132,7 +133,8 @@ class Deployer:
         deployment, server = stages.deployment, Server(stages.timers, gpu, held)
         candidate = Candidate.of(gpu, deployment.parallelism, deployment.quantization.algo or None)
         # Room for no sequence at all is only a warning to `check`, since the server would shorten its limit.
-        faults = verdict.errors or [x for x in verdict.findings if held == 0 and x.code in SHORTAGES]
+        shortages = [x for x in verdict.findings if held == 0 and x.code in SHORTAGES]
+        faults = stages.unloadable or verdict.errors or shortages
         tokens = deployment.limits.max_num_tokens
         if faults:
             code, reason = faults[0].code, faults[0].message
@@ -176,7 +178,8 @@ class Deployer:
         model = reviews[0].deployment.model
         self.title = self.title or f"{model.architecture}, {model.blocks} blocks"
         self.frontend = self.frontend or result.source
-        return _Stages(line, reviews, [report.visited for report in result.ranks])
+        unloadable = [found for found in result.verdict.findings if _keeps_from_loading(found)]
+        return _Stages(line, reviews, [report.visited for report in result.ranks], unloadable)
 
     def _note(self, notes: Sequence[Note]) -> None:
         """Of the settings that the user gave, and of the model. The search answers for its own."""
@@ -194,3 +197,9 @@ class Deployer:
         if longest < length or (too_long and "max_seq_len" not in self.fixed):
             limit = f"The model takes at most {longest:,}." if longest < length else too_long[0]
             raise InputError(f"--input_len and --output_len come to {length:,} tokens. {limit} Lower them.")
+
+
+def _keeps_from_loading(finding: Finding) -> bool:
+    """A format that earlier releases refused is not recommended either, where this one is not known to take it."""
+    is_of_loading = finding.code.startswith("checkpoint-") or finding.code == "upstream-refuses"
+    return is_of_loading and (finding.severity == "error" or finding.code == "checkpoint-format")

@@ -30,7 +30,7 @@ def modelopt_quantization(hf: HuggingFaceFields, stored: ConfigFields, pp_size: 
             f"{stored.origin} quantizes only the KV cache, as drawn. The LLM API refuses such a file: remove it, and "
             "ask the converter for that cache."
         )
-        return {"kv_cache_quant_algo": kv_cache}
+        return {"quant_algo": None, "kv_cache_quant_algo": kv_cache}
     algo = _algorithm(hf, stored)
     if kv_cache == "INT8" and algo in _LLAMA_FLAGS:
         raise _refusal(stored, f"{algo} weights with an INT8 KV cache")

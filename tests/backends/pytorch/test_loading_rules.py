@@ -1,0 +1,141 @@
+"""Formats, attention's kernels and the start-up's checks, each beside a neighbour that passes."""
+
+import pytest
+from deployments import BLOCK_FP8, DENSE, EXPERT, HYBRID, LATENT, MXFP4, NO_REUSE, deployment, modelopt
+
+from trtllm_lens.backends.pytorch.rules import check_deployment
+
+FP8, NEWEST = modelopt("FP8"), {"release": "1.4.0rc1"}
+FP8_CACHE = {"kv_cache_config": {"dtype": "fp8"}}
+WHOLE_PROMPTS = {"kv_cache_config": {"dtype": "fp8", "enable_block_reuse": False}}
+CONNECTOR = {"kv_connector_config": {"connector_module": "mine"}}
+GLM = EXPERT | {"architectures": ["Glm4MoeForCausalLM"], "n_shared_experts": 1, "moe_intermediate_size": 1408}
+
+
+def stored(method, **fields):
+    return {"quantization_config": {"quant_method": method, **fields}}
+
+
+def compressed(kind, bits, strategy, inputs=None, **more):
+    weights = {"type": kind, "num_bits": bits, "strategy": strategy, **more}
+    group = {"weights": weights, "input_activations": inputs and weights | {"strategy": inputs}}
+    return stored("compressed-tensors", config_groups={"group_0": group})
+
+
+def transceiver(**options):
+    return {"cache_transceiver_config": {"backend": "DEFAULT", **options}}
+
+
+def errors(config, **options):
+    return [found for found in check_deployment(deployment(config, **options)) if found.severity == "error"]
+
+
+@pytest.mark.parametrize("release", ["1.3.0rc3", "1.4.0rc1"])
+@pytest.mark.parametrize(
+    ("form", "word"),
+    [
+        (stored("awq", bits=4), "awq"),
+        (stored("gptq", bits=4), "gptq"),
+        (stored("fbgemm_fp8"), "fbgemm_fp8"),
+        (stored("fp8", activation_scheme="dynamic"), "per tensor"),
+        (stored("bitsandbytes", load_in_4bit=True), "bitsandbytes"),
+        (compressed("int", 4, "group", group_size=128), "W4A16 INT4"),
+        (compressed("int", 8, "channel", "token"), "W8A8 INT8"),
+        (compressed("float", 8, "tensor", "tensor"), "FP8 per tensor"),
+        (modelopt(None, kv_cache_quant_algo="FP8"), "no quant_algo"),
+        (modelopt("MIXED_PRECISION"), "quant_cfg.json"),
+    ],
+)
+def test_a_format_that_the_loader_rejects_is_an_error(form, word, release):
+    [found] = errors(DENSE | form, release=release)
+    assert found.code == "checkpoint-format" and word in found.message
+
+
+@pytest.mark.parametrize(
+    "form", [FP8, modelopt("W4A16_AWQ"), BLOCK_FP8, compressed("float", 8, "channel", "token"), stored(None)]
+)
+def test_a_format_that_it_reads_passes(form):
+    assert errors(DENSE | form) == []
+
+
+@pytest.mark.parametrize("gpu", ["A100-80GB", "L4", "H100", "RTX-5090", "B200"])
+@pytest.mark.parametrize("model", [DENSE, EXPERT])
+def test_the_format_that_the_fix_names_works_on_that_gpu(gpu, model):
+    [found] = [found for found in errors(model | stored("awq"), gpu=gpu) if found.code == "checkpoint-format"]
+    algo = found.fix.partition("--quant_algo ")[2].split()[0]
+    assert errors(model if algo == "none" else model | modelopt(algo), gpu=gpu) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "config", "failing", "passing"),
+    [
+        (
+            "checkpoint-format",
+            DENSE | compressed("float", 4, "tensor_group", "tensor_group", group_size=16),
+            {"gpu": "B200"},
+            {"gpu": "B200", **NEWEST},
+        ),
+        ("checkpoint-format", EXPERT | modelopt("W4A16_AWQ"), {}, {"moe_config": {"backend": "VANILLA"}}),
+        ("checkpoint-format", DENSE | stored("mxfp4"), {}, {"gpu": "B200"}),
+        ("attention-backend", EXPERT | MXFP4, {"attn_backend": "FLASHINFER"}, {}),
+        ("attention-backend", LATENT, {"attn_backend": "FLASHINFER"}, {}),
+        ("gpu-lacks-kernel", LATENT, {"gpu": "L40S"}, {"gpu": "RTX-PRO-6000"}),
+        ("gpu-lacks-kernel", LATENT | {"index_topk": 2048}, {"gpu": "RTX-PRO-6000"}, {"gpu": "H200"}),
+        ("gpu-lacks-kernel", DENSE | {"global_head_dim": 512}, {"gpu": "L4"}, {"gpu": "B200"}),
+        ("fp8-fmha", DENSE, {"gpu": "A100-80GB", **FP8_CACHE}, {"gpu": "A100-80GB", **WHOLE_PROMPTS}),
+        ("fmha-fallback", DENSE, {"gpu": "L20", **FP8_CACHE}, {"gpu": "H100", **FP8_CACHE}),
+        (
+            "fmha-fallback",
+            DENSE,
+            {"gpu": "GB10", **FP8_CACHE},
+            {"gpu": "GB10", "release": "1.3.0rc23", **FP8_CACHE},
+        ),
+        (
+            "fmha-fallback",
+            DENSE | FP8,
+            {"gpu": "RTX-5090", "model_kwargs": {"attn_output_gate": True}, **FP8_CACHE},
+            {"gpu": "RTX-5090", **FP8_CACHE},
+        ),
+        ("quantized-shard", GLM | modelopt("NVFP4"), {"gpu": "B200", "tp": 8}, {"gpu": "B200", "tp": 4}),
+        ("start-up-check", DENSE, transceiver(max_tokens_in_buffer=4500), transceiver(max_tokens_in_buffer=4512)),
+        (
+            "start-up-check",
+            LATENT,
+            transceiver(max_tokens_in_buffer=4512),
+            {"gpu": "B200", **transceiver(max_tokens_in_buffer=4512)},
+        ),
+        ("start-up-check", DENSE, transceiver(kv_transfer_timeout_ms=0), transceiver(kv_transfer_timeout_ms=1)),
+        ("start-up-check", DENSE, {"kv_cache_config": {"sink_token_length": 4}}, {}),
+        (
+            "start-up-check",
+            DENSE,
+            {"scheduler_config": {"capacity_scheduler_policy": "MAX_UTILIZATION"}, **CONNECTOR},
+            CONNECTOR,
+        ),
+        ("start-up-check", DENSE, {"kv_cache_config": {"max_attention_window": [128, 4096]}, **CONNECTOR}, CONNECTOR),
+        ("start-up-check", HYBRID, NO_REUSE | CONNECTOR, NO_REUSE),
+    ],
+)
+def test_a_fault_is_found_and_its_neighbour_passes(code, config, failing, passing):
+    assert [found.code for found in errors(config, **failing)] == [code]
+    assert errors(config, **passing) == []
+
+
+def test_a_limit_that_the_newest_release_may_have_lifted_is_a_warning_there():
+    [found] = check_deployment(deployment(DENSE, "L20", **NEWEST, **FP8_CACHE))
+    assert (found.code, found.severity) == ("fmha-fallback", "warning") and "is not known" in found.message
+
+
+def test_a_head_size_with_no_fused_kernel_on_this_gpu_is_a_warning():
+    def codes(gpu):
+        return [found.code for found in check_deployment(deployment(DENSE | {"head_dim": 96}, gpu))]
+
+    assert (codes("B200"), codes("H100")) == (["fmha-fallback"], [])
+
+
+def test_a_chunk_must_fit_in_a_step():
+    def codes(tokens):
+        options = {"enable_chunked_prefill": True, "max_num_tokens": tokens, "max_batch_size": 8}
+        return [found.code for found in check_deployment(deployment(DENSE, **options))]
+
+    assert (codes(16), codes(32)) == (["prompt-limit"], [])
