@@ -11,7 +11,6 @@ from trtllm_lens import migrate
 from trtllm_lens.backends.migration.fates import fate_of
 from trtllm_lens.backends.tensorrt.deployment import Build
 from trtllm_lens.backends.tensorrt.flags import model_flag_names
-from trtllm_lens.cli.main import trtllm_lens
 from trtllm_lens.releases import DEFAULT_RELEASE
 
 NOT_SERVED = ("gemma", "granite", "gpt", "falcon")
@@ -26,16 +25,6 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "my model").mkdir()
     (tmp_path / "my model/config.json").write_text(json.dumps(DENSE))
     return tmp_path
-
-
-@pytest.fixture
-def lens(capsys):
-    def lens(*words):
-        status = trtllm_lens([*map(str, words)])
-        captured = capsys.readouterr()
-        return status, captured.out or captured.err
-
-    return lens
 
 
 def kinds(result):

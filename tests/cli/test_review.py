@@ -99,16 +99,6 @@ def folder(tmp_path, monkeypatch):
     return tmp_path
 
 
-@pytest.fixture
-def lens(capsys):
-    def lens(*words):
-        status = trtllm_lens([*map(str, words)])
-        captured = capsys.readouterr()
-        return status, captured.out or captured.err
-
-    return lens
-
-
 def names(result):
     return [change.name for change in result.settings]
 

@@ -33,7 +33,8 @@ def as_text(text: str) -> str:
 
     A backslash would not do: GitHub looks for mentions and links after it has taken the backslashes out.
     """
-    return " ".join(map(_word, clip(text, _LONGEST_ENTRY).split()))
+    words = " ".join(map(_word, clip(text, _LONGEST_ENTRY).split()))
+    return re.sub(r"^(\d+)(?=[.)]( |$))", r"\1\\", words)  # Or it would start a numbered list.
 
 
 def _word(word: str) -> str:
