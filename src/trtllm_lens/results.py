@@ -31,12 +31,19 @@ REBUILD_ADVICE = "Build every rank from one config, with the same flags."
 # What stopped a front end may be the effect of a fault that the rules can name.
 SYMPTOM_CODES = ("tensorrt-rejects", "upstream-refuses", "plugin-signature")
 
+# What no run of their kind checks. Like routine notes, the terminal shows them on request.
+ALLOWANCES = "The exact memory of NCCL, CUDA graphs and the autotuner: fixed allowances stand for them."
+OWN_CODE = "What TensorRT-LLM's own code for this model refuses or fuses: this is the model's definition."
+GIVEN_FLAGS = "Ignored flags and the checkpoint: a saved network records only the settings that were used."
+STANDING_CAVEATS = (ALLOWANCES, OWN_CODE, GIVEN_FLAGS)
+
 _NOTE_KINDS: dict[str, tuple[str, Severity, str]] = {
     "overridden": ("flag-overridden", "warning", "Remove the flag, or change what overrides it."),
     "no-effect": ("flag-no-effect", "warning", "Remove the flag."),
     "harmless": ("flag-no-effect", "note", ""),
     "later": ("flag-applies-later", "note", ""),
     "derived": ("setting-derived", "note", ""),
+    "routine": ("setting-derived", "note", ""),
     "caution": ("caution", "warning", ""),
 }
 # These steer what a dry run writes, and have no bearing on the build.
@@ -49,6 +56,7 @@ class Finding(Struct, frozen=True):
     `module` has a `*` for the block's number where several blocks do, and is empty for the whole model.
     `layers` are the indices of the layers at fault, in the network of the first of `ranks`.
     `ranks` is empty where no network shows the fault. `changes` may clear it: they are tried, and become the `fix`.
+    A note `is_routine` where it only repeats a default. The terminal shows it on request.
     """
 
     code: str
@@ -59,13 +67,14 @@ class Finding(Struct, frozen=True):
     layers: tuple[int, ...] = ()
     ranks: tuple[int, ...] = ()
     changes: tuple[Change, ...] = ()
+    is_routine: bool = False
 
     @classmethod
     def of(cls, note: Note) -> Finding:
         if note.setting in _OUTPUT_SETTINGS:
             return cls("output", "note", "", note.message)
         code, severity, fix = _NOTE_KINDS[note.kind]
-        return cls(code, severity, "", note.message, fix)
+        return cls(code, severity, "", note.message, fix, is_routine=note.kind == "routine")
 
     @property
     def is_fault(self) -> bool:

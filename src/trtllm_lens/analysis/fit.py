@@ -134,7 +134,7 @@ def check_fit(fit: Fit, ranks: Sequence[Memory], deployment: Deployment) -> Iter
             f"The KV cache that is left on {fit.gpu.name} holds {fit.sequences} of the {batch} sequences of "
             f"{fit.sequence_length} tokens that max_batch_size and max_seq_len allow. The others would wait."
         )
-        shortage = Finding("batch-exceeds-cache", "warning", "", message)
+        shortage = Finding("batch-exceeds-cache", "note", "", message)
     else:
         return
     yield backend.relieve(deployment, shortage, fit, fullest)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from trtllm_lens.analysis.fit import TrialBuild, check_fit, measure_fit, no_trial, smallest_parallelism
 from trtllm_lens.analysis.fixes import with_fixes
+from trtllm_lens.analysis.load import under_load
 from trtllm_lens.analysis.ranks import check_ranks
 from trtllm_lens.analysis.trials import trial_reviews
 from trtllm_lens.backends.base import Request
@@ -69,6 +70,8 @@ def conclude(
         smallest = smallest_parallelism(memory, deployment, gpu, trial)
         fit = replace(measure_fit(memory, deployment, gpu), smallest=smallest)
         findings += [*backend.check_gpu(deployment, reviews, gpu), *check_fit(fit, memory, deployment)]
+    if policy.usage:
+        findings = list(under_load(findings, deployment, memory, policy.usage))
     if not deployment.unread:
         findings = with_fixes(findings, deployment, reviews, gpu, trial)
     return Verdict(

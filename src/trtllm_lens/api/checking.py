@@ -20,11 +20,10 @@ from trtllm_lens.builder.world import current_world
 from trtllm_lens.errors import InputError
 from trtllm_lens.files import StrPath
 from trtllm_lens.render.picture import draw
+from trtllm_lens.results import GIVEN_FLAGS
 from trtllm_lens.spec.deployment import KV_FRACTION
 from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.terminal import number_ranges
-
-_GIVEN_FLAGS = "Ignored flags and the checkpoint: a saved network records only the settings that were used."
 
 
 def check(
@@ -91,7 +90,7 @@ def _check_saved(paths: Sequence[StrPath], policy: Policy, flags: Mapping[str, A
     given = flags_for_saved(flags, ("model_config", "build_config", KV_FRACTION), paths[0])
     networks = saved_networks(paths, given.get("model_config"), given.get("build_config"))
     job = Job.on_saved(
-        networks, given, policy=policy, not_checked=(_GIVEN_FLAGS,), visit=lambda network, _: network.name
+        networks, given, policy=policy, not_checked=(GIVEN_FLAGS,), visit=lambda network, _: network.name
     )
     result = run(lambda: job)
     first, ranks = result.ranks[0], number_ranges([rank.rank for rank in result.ranks])

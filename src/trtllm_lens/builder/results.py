@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _ESTIMATES = ["activation_bytes"]
 _IN_PARTS = ("scratch", "buffers", "logits_settings", "pools")
-_UNLISTED = ("layers", "changes")
+_UNLISTED = ("layers", "changes", "is_routine")
 
 
 def document(name: str, fields: dict[str, Any]) -> dict[str, Any]:

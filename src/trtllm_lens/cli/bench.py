@@ -7,7 +7,7 @@ from pathlib import Path
 
 from trtllm_lens.backends.pytorch.bench.flags import MODES, add_bench_flags, bench_flags
 from trtllm_lens.cli.serve import add_dry_run_flags, code_flags, log_level_of
-from trtllm_lens.cli.shared_flags import add_acceptance_flag, add_verdict_flags
+from trtllm_lens.cli.shared_flags import add_acceptance_flag, add_verdict_flags, report_level
 from trtllm_lens.errors import Unsupported, UsageError
 
 _OTHER_COMMANDS = {
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     return reported(
         lambda progress: dry_bench(line, code_flags(args), policy, pictures, args.acceptance_length, progress),
         args.json,
-        log_level_of(args),
+        report_level(args, log_level_of(args)),
         False,
     )
 

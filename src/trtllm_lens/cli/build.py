@@ -11,10 +11,11 @@ from trtllm_lens.cli.shared_flags import (
     add_kernel_flags,
     add_kv_fraction_flag,
     add_workers_flag,
+    report_level,
     workload_flags,
 )
 from trtllm_lens.spec.deployment import KV_FRACTION
-from trtllm_lens.spec.notes import LOG_LEVELS
+from trtllm_lens.spec.notes import LOG_LEVELS, is_verbose
 
 if TYPE_CHECKING:
     from trtllm_lens.api.run import Progress
@@ -59,8 +60,8 @@ def run(args: argparse.Namespace) -> int:
             focus=args.focus,
             kernels=kernel_target(args.kernels, args.kernels_sm, args.kernels_timeout, args.gpu),
             workers=args.workers,
-            verbose=args.log_level in ("verbose", "debug"),
+            verbose=is_verbose(args.log_level),
             progress=progress,
         )
 
-    return reported(dry_run, args.json, args.log_level, is_check=False)
+    return reported(dry_run, args.json, report_level(args, args.log_level), is_check=False)

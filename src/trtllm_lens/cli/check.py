@@ -6,7 +6,7 @@ import argparse
 
 from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
-from trtllm_lens.cli.shared_flags import add_cache_flag, add_check_flags, add_workers_flag, workload_flags
+from trtllm_lens.cli.shared_flags import add_cache_flag, add_check_flags, add_workers_flag, report_level, workload_flags
 from trtllm_lens.errors import UsageError
 
 
@@ -33,5 +33,6 @@ def run(args: argparse.Namespace) -> int:
     return reported(
         lambda progress: check(args.paths, progress=progress, **options, **model_flags(args) | serve_flags(args)),
         args.json,
+        report_level(args),
         as_markdown=args.markdown,
     )

@@ -10,9 +10,9 @@ from trtllm_lens.backends.pytorch.flags import (
     add_serve_flags,
     serve_flags,
 )
-from trtllm_lens.cli.shared_flags import add_cache_flag, add_check_flags, add_workers_flag, workload_flags
+from trtllm_lens.cli.shared_flags import add_cache_flag, add_check_flags, add_workers_flag, report_level, workload_flags
 from trtllm_lens.errors import Unsupported, UsageError
-from trtllm_lens.spec.notes import LOG_LEVELS
+from trtllm_lens.spec.notes import LOG_LEVELS, is_verbose
 
 _OTHER_COMMANDS = ("disaggregated", "disaggregated_mpi_worker", "mm_embedding_serve")
 _WHAT_IF = ("quant_algo", "kv_cache_quant_algo")
@@ -59,11 +59,12 @@ def run(args: argparse.Namespace) -> int:
 
     model, log_level = _model(args.words), log_level_of(args)
     options = {name: getattr(args, name) for name in ("gpu", "strict", "ignore", "detail", "focus", "workers")}
-    options |= (
-        code_flags(args) | serve_flags(args) | workload_flags(args) | {"verbose": log_level in ("verbose", "debug")}
-    )
+    options |= code_flags(args) | serve_flags(args) | workload_flags(args) | {"verbose": is_verbose(log_level)}
     return reported(
-        lambda progress: dry_serve(model, args.output_dir, progress=progress, **options), args.json, log_level, False
+        lambda progress: dry_serve(model, args.output_dir, progress=progress, **options),
+        args.json,
+        report_level(args, log_level),
+        False,
     )
 
 

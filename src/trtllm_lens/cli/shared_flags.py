@@ -59,6 +59,13 @@ def add_verdict_flags(parser: argparse.ArgumentParser) -> None:
         "--ignore", action="append", metavar="CODE", help="drop the findings with this code; repeat it, or use commas"
     )
     group.add_argument("--json", action="store_true", help="print the findings and the memory as JSON")
+    summary = "also print the notes on defaults, and the standing caveats"
+    group.add_argument("--verbose", action="store_true", help=summary)
+
+
+def report_level(args: argparse.Namespace, log_level: str = "info") -> str:
+    """How much the report says. Unlike the log level, `--verbose` does not make TensorRT-LLM talk."""
+    return "verbose" if args.verbose else log_level
 
 
 def add_kv_fraction_flag(parser: argparse.ArgumentParser) -> None:

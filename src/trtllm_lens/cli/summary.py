@@ -15,7 +15,7 @@ from trtllm_lens.graph.numbered import unnumbered
 from trtllm_lens.outputs import SPARE_PREFIX
 from trtllm_lens.printable import format_count, printable, time_text
 from trtllm_lens.render.check_report import origin_line
-from trtllm_lens.spec.notes import Note
+from trtllm_lens.spec.notes import Note, is_brief, is_verbose
 from trtllm_lens.terminal import number_ranges, paint, table
 
 if TYPE_CHECKING:
@@ -25,25 +25,25 @@ _MOST_OPERATORS = 3
 _TIME_ROWS = 8
 
 
-def print_result(result: CheckResult, as_json: bool, brief_level: str | None, seconds: float | None) -> None:
+def print_result(result: CheckResult, as_json: bool, log_level: str, seconds: float | None) -> None:
     """A dry run comes with its `seconds`. A check is told in more detail."""
-    verdict = result.verdict
+    verdict, verbose = result.verdict, is_verbose(log_level)
     warnings = [f"warning: {text}" for text in dict.fromkeys(text for rank in result.ranks for text in rank.warnings)]
     if as_json:
         print_json(result.to_dict())
         print_sections([warnings], sys.stderr)
     elif seconds is None:
-        sections = [*time_sections(result.times), *verdict_sections(verdict, with_traffic=True)]
+        sections = [*time_sections(result.times), *verdict_sections(verdict, verbose, with_traffic=True)]
         print_sections([_heading(result), *sections, [closing_line(verdict)]])
-    elif brief_level or not result.ranks:
-        level = brief_level if brief_level and result.ranks else "warning"
-        lines = finding_lines(verdict.shown_at(level), sys.stderr) + warnings * (level == "warning")
+    elif is_brief(log_level) or not result.ranks:
+        level = log_level if result.ranks else "warning"
+        lines = finding_lines(verdict.shown_at(level), sys.stderr) + (warnings if level == "warning" else [])
         print_sections([lines + ([] if result.ranks else _heading(result))], sys.stderr)
     else:
         fused = list(dict.fromkeys(printable(line) for rank in result.ranks for line in rank.fusion_lines))
         closing = [*_files(result), f"{closing_line(verdict)} Dry run done in {seconds:.1f} s, with no engine built."]
-        sections = [_rank_table(result.ranks), fused, *time_sections(result.times), *verdict_sections(verdict)]
-        print_sections([_heading(result), *sections, closing])
+        sections = [_rank_table(result.ranks), fused, *time_sections(result.times)]
+        print_sections([_heading(result), *sections, *verdict_sections(verdict, verbose), closing])
 
 
 def note_lines(notes: Iterable[Note], log_level: str) -> list[str]:

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from trtllm_lens.analysis.fit import fit_lines
-from trtllm_lens.printable import format_bytes, printable
+from trtllm_lens.printable import counted, format_bytes, printable
 from trtllm_lens.render.check_report import tally
-from trtllm_lens.results import Finding, Memory, Verdict
+from trtllm_lens.results import STANDING_CAVEATS, Finding, Memory, Verdict
 from trtllm_lens.terminal import TextStyle, number_ranges, paint, table
 
 _STYLES: dict[str, TextStyle] = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -21,15 +21,22 @@ def print_sections(sections: Iterable[Sequence[str]], stream: TextIO | None = No
         print(text, file=stream)
 
 
-def verdict_sections(verdict: Verdict, with_traffic: bool = False) -> list[list[str]]:
+def verdict_sections(verdict: Verdict, verbose: bool, with_traffic: bool = False) -> list[list[str]]:
     return [
         [*_memory_table(verdict.memory), *fit_lines(verdict)] if verdict.memory else [],
         _traffic_table(verdict.memory) if with_traffic else [],
-        [
-            *finding_lines(verdict.findings, sys.stdout),
-            *(f"{paint('not checked:', 'dim')} {printable(text)}" for text in verdict.not_checked),
-        ],
+        remark_lines(verdict.findings, verdict.not_checked, verbose),
     ]
+
+
+def remark_lines(findings: Sequence[Finding], not_checked: Sequence[str], verbose: bool) -> list[str]:
+    """Without `verbose`, one line stands for the routine notes and the standing caveats."""
+    shown = [finding for finding in findings if verbose or not finding.is_routine]
+    caveats = [text for text in not_checked if verbose or text not in STANDING_CAVEATS]
+    lines = finding_lines(shown, sys.stdout) + [f"{paint('not checked:', 'dim')} {printable(x)}" for x in caveats]
+    if folded := len(findings) - len(shown) + len(not_checked) - len(caveats):
+        lines.append(paint(f"--verbose shows {counted(folded, 'more note')}, on defaults and standing caveats.", "dim"))
+    return lines
 
 
 def finding_lines(findings: Iterable[Finding], stream: TextIO) -> list[str]:

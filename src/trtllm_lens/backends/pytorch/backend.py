@@ -30,7 +30,7 @@ from trtllm_lens.graph.network import DEFINITION, Network
 from trtllm_lens.graph.totals import totals
 from trtllm_lens.ops import operator_of
 from trtllm_lens.ops.description import OpKind
-from trtllm_lens.results import Finding, Fit, Memory, Review
+from trtllm_lens.results import ALLOWANCES, OWN_CODE, Finding, Fit, Memory, Review
 from trtllm_lens.spec.deployment import Change
 from trtllm_lens.spec.gpus import GPUS, USUAL_GPUS, Gpu
 
@@ -39,7 +39,6 @@ _NOT_IN_DEFINITION = {
     "left_out": "The weights and activations of all but the text model",
     "kept_whole": "Whether TensorRT-LLM would split these, which are counted whole on each rank",
 }
-_LEFT_OUT = "The exact memory of NCCL, CUDA graphs and the autotuner: fixed allowances stand for them."
 _GPU_CODES = ("gpu-lacks-kernel", "expert-backend", "fp8-fmha", "fmha-fallback")
 _NO_FIX = "No change of options that was tried clears it."
 
@@ -196,9 +195,9 @@ def _not_checked(facts: Facts, deployment: Serving) -> Iterator[str]:
     quantization = deployment.quantization
     network, model = facts.network, deployment.model
     layers = [network.layers[index] for index in facts.compute]
-    yield _LEFT_OUT
+    yield ALLOWANCES
     if network.frontend == DEFINITION:
-        yield "What TensorRT-LLM's own code for this model refuses or fuses: this is the model's definition."
+        yield OWN_CODE
     for key, words in _NOT_IN_DEFINITION.items():
         if isinstance(names := (network.build_config or {}).get(key), list) and names:
             yield f"{words}: {', '.join(map(str, names))}."

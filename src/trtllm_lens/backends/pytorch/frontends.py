@@ -103,7 +103,7 @@ def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | No
     if installation and may_serve and frontend == "auto" and "quant_algo" not in flags:
         return None
     if architecture in (registered or release.architectures):
-        return Note("frontend", "derived", f"{release} serves {architecture}.{_own_code_hint(flags, installation)}")
+        return Note("frontend", "routine", f"{release} serves {architecture}.{_own_code_hint(flags, installation)}")
     later = "" if registered else " Later releases are not known here."
     message = f"{release} does not serve {architecture or 'this model'}, so this shows how it would be sharded.{later}"
     return Note("frontend", "caution" if installation else "derived", message)

@@ -81,16 +81,17 @@ def check_limits(deployment: Serving) -> Iterator[Finding]:
     )
     if (options.max_seq_len or 0) > longest:
         message = f"max_seq_len {options.max_seq_len} is over the model's {longest}, and is lowered to that."
-        yield Finding("sequence-too-long", "warning", "", message, f"Use --max_seq_len {longest} or less.")
+        yield Finding("sequence-too-long", "note", "", message)
     if (
         not options.enable_chunked_prefill and tokens * parallelism.cp_size < longest - 1
     ):  # `_check_arguments` in llmapi/llm.py
         limit = "max_seq_len is" if options.max_seq_len else "the model takes"
         refused = f"With no chunked prefill, a prompt of more than max_num_tokens {tokens} is refused"
         message = f"{refused}, though {limit} {longest}."
-        fix = f"Use --enable_chunked_prefill, or --max_num_tokens {longest}."
-        yield Finding("prompt-limit", "warning" if options.max_seq_len else "note", "", message, fix)
+        fix = "For longer ones use --enable_chunked_prefill, or more --max_num_tokens."
+        yield Finding("prompt-limit", "note", "", message, fix, is_routine=not options.max_seq_len)
     if tokens < (step := limits.max_batch_size * limits.max_beam_width * (1 + limits.max_draft_len)):
         message = f"max_num_tokens {tokens} is under the {step} of a full batch's step, so a batch never fills."
         fix = f"Use --max_num_tokens {step}, or --max_batch_size {max(tokens * limits.max_batch_size // step, 1)}."
-        yield Finding("batch-limit", "warning" if "max_batch_size" in deployment.given else "note", "", message, fix)
+        is_default = "max_batch_size" not in deployment.given
+        yield Finding("batch-limit", "note" if is_default else "warning", "", message, fix, is_routine=is_default)

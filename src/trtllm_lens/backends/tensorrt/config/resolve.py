@@ -111,7 +111,7 @@ def _sequence_length(model: PretrainedConfig, build: BuildConfig, notes: list[No
         build.max_seq_len = math.ceil((model.max_position_embeddings or 2048) * factor)
         origin = "max_position_embeddings" if model.max_position_embeddings else "the default"
         scaled = f" times the RoPE scaling of {factor:g}" if factor != 1 else ""
-        notes.append(Note("max_seq_len", "derived", f"max_seq_len is {build.max_seq_len}: {origin}{scaled}."))
+        notes.append(Note("max_seq_len", "routine", f"max_seq_len is {build.max_seq_len}: {origin}{scaled}."))
     _override(notes, build, "max_input_len", min(build.max_input_len, build.max_seq_len), "max_seq_len is its cap")
 
 

@@ -133,4 +133,4 @@ def _release_notes(release: Release) -> Iterator[Note]:
             f"{release} is drawn with its own flags and defaults, on the network of {drawn}: "
             "the nearest that has what is asked for and was held against real source."
         )
-        yield Note("release", "derived", message)
+        yield Note("release", "routine", message)

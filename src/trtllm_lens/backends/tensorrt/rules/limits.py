@@ -61,7 +61,8 @@ def _prompts(build: Build, flags: Flags) -> Iterator[Finding]:
         yield Finding("prompt-limit", "warning", "", message, fix, changes=changes)
     elif tokens < flags.max_seq_len - flags.max_draft_len - 1:
         message = f"{refused}, though max_seq_len is {flags.max_seq_len}."
-        yield Finding("prompt-limit", "note", "", message, f"For longer ones use more --max_num_tokens{chunks}.")
+        fix = f"For longer ones use more --max_num_tokens{chunks}."
+        yield Finding("prompt-limit", "note", "", message, fix, is_routine="max_seq_len" not in build.given)
 
 
 def _batch(flags: Flags) -> Iterator[Finding]:
