@@ -1,4 +1,4 @@
-"""Check every worker of the published deployments in ../shared/recipes.json, at its release and on its GPU.
+"""Check each published deployment in ../shared/recipes.json at its release, on its GPU, and as a pair if it is one.
 
 Each ran on GPUs, so an error or a model that does not fit is a fault of ours. Name models or numbers to check fewer.
 """
@@ -9,7 +9,6 @@ import json
 import sys
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from measure import ROOT
@@ -26,35 +25,35 @@ def recipes(wanted: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
             yield number, recipe
 
 
-def check_worker(model: Path, recipe: Mapping[str, Any], options: Mapping[str, Any]) -> tuple[bool, str]:
-    """Whether it passes and fits, and what there is to say."""
-    config = {"gpus_per_node": recipe["gpus_per_node"], **options}
+def check_recipe(recipe: Mapping[str, Any]) -> tuple[bool, list[str], str]:
+    """Whether it passes and fits, the codes of its warnings, and what there is to say."""
+    flags: dict[str, Any] = {"gpu": recipe["gpu"], "release": recipe["release"]}
+    for role, worker in recipe["workers"].items():
+        options = {"gpus_per_node": recipe["gpus_per_node"], **worker["options"]}
+        is_alone = role == "aggregated"
+        flags |= {"config": options} if is_alone else {f"{role}_config": options, f"{role}_count": worker["count"]}
     try:
-        result = trtllm_lens.check(model, gpu=recipe["gpu"], release=recipe["release"], config=config)
+        result = trtllm_lens.check(SHARED / "models" / recipe["model"], **flags)
     except trtllm_lens.LensError as error:
-        return False, f"refused: {error}"
-    verdict, fit = result.verdict, result.verdict.fit
-    if verdict.errors or fit is None:
-        return False, " ".join(f"[{finding.code}] {finding.message}" for finding in verdict.errors)
-    warnings = sorted({finding.code for finding in verdict.findings if finding.severity == "warning"})
+        return False, [], f"refused: {error}"
+    warnings = sorted({finding.code for finding in result.findings if finding.severity == "warning"})
+    if not result.ok or (fit := result.fit) is None:
+        return False, warnings, " ".join(f"[{error.code}] {error.message}" for error in result.verdict.errors)
     memory = f"{format_bytes(fit.needed_bytes)} of {format_bytes(fit.gpu.memory_bytes)}"
-    return fit.fits, "; ".join([memory, f"{fit.sequences} sequences", *warnings, *fit.uncounted])
+    return fit.fits, warnings, "; ".join([memory, *warnings, *fit.uncounted])
 
 
 def main() -> None:
-    outcomes: dict[str, bool] = {}
+    outcomes = []
     for number, recipe in recipes(sys.argv[1:]):
-        for role, worker in recipe["workers"].items():
-            key = json.dumps([recipe["model"], recipe["gpu"], recipe["release"], worker["options"]], sort_keys=True)
-            if key in outcomes:
-                continue
-            started = time.perf_counter()
-            outcomes[key], remark = check_worker(SHARED / "models" / recipe["model"], recipe, worker["options"])
-            name = f"{number:2} {recipe['model'].partition('--')[2]} {role}"
-            seconds = time.perf_counter() - started
-            print(f"{'ok  ' if outcomes[key] else 'FAIL'} {name:<42}{seconds:5.1f} s  {remark}", flush=True)
-    print(f"{sum(outcomes.values())} of {len(outcomes)} different workers pass and fit.")
-    sys.exit(0 if all(outcomes.values()) else 1)
+        started = time.perf_counter()
+        passes, warnings, remark = check_recipe(recipe)
+        outcomes.append((passes, passes and not warnings))
+        name = f"{number:2} {recipe['model'].partition('--')[2]}"
+        print(f"{'ok  ' if passes else 'FAIL'} {name:<36}{time.perf_counter() - started:5.1f} s  {remark}", flush=True)
+    passed, strictly = map(sum, zip(*outcomes, strict=True))
+    print(f"{passed} of {len(outcomes)} deployments pass and fit, and {strictly} do so with --strict.")
+    sys.exit(0 if passed == len(outcomes) else 1)
 
 
 if __name__ == "__main__":

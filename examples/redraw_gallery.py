@@ -28,7 +28,7 @@ def main() -> None:
             command = [sys.executable, "-m", "trtllm_lens", name, *flags, "--output_dir", folder]
             subprocess.run([*command, "--log_level", "warning"], cwd=ROOT, check=True)
             picture.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(Path(folder, "rank0.svg"), picture)
+            shutil.copyfile(Path(folder, "pair.svg" if "disaggregated" in flags else "rank0.svg"), picture)
         print(picture.relative_to(ROOT))
 
 

@@ -8,6 +8,7 @@ from trtllm_lens.trt.runtime import tensorrt
 PUBLIC = """BuildConfig BuildError Engine Graph InputError LLaMAForCausalLM LensError LoraConfig PluginConfig
 PretrainedConfig SideTable __version__ build load model_class parallel_build visualize walk
 FalconForCausalLM GemmaForCausalLM GPTForCausalLM Phi3ForCausalLM QWenForCausalLM
+PairResult
 migrate MigrateResult check diff dry_serve fusions plan PlanResult CheckResult DiffResult FusionsResult"""
 
 

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
         QWenForCausalLM,
         model_class,
     )
+    from trtllm_lens.builder.pair_results import PairResult
     from trtllm_lens.builder.results import CheckResult
     from trtllm_lens.drawing import Graph
     from trtllm_lens.errors import BuildError, InputError, LensError
@@ -47,6 +48,7 @@ _HOMES = {
     "api.fusing": "FusionsResult fusions",
     "api.migrating": "MigrateResult migrate",
     "api.opening": "load",
+    "builder.pair_results": "PairResult",
     "builder.results": "CheckResult",
     "api.building": "build parallel_build",
     "api.engine": "Engine",
@@ -77,6 +79,7 @@ __all__ = [
     "LensError",
     "LoraConfig",
     "MigrateResult",
+    "PairResult",
     "Phi3ForCausalLM",
     "PlanResult",
     "PluginConfig",

@@ -24,7 +24,7 @@ CONFIG_MARK = "trtllm_lens"
 
 _DRAFTS = ".trtllm-lens-drafts"
 _MARKER = ".trtllm-lens-replacing"
-_OF_A_RUN = re.compile(rf"({SPARE_PREFIX})?(rank\d+(\.generation)?\.(svg|dot|json)|index\.html|config\.json)")
+_OF_A_RUN = re.compile(rf"({SPARE_PREFIX})?(rank\d+(\.generation)?\.(svg|dot|json)|pair\.svg|index\.html|config\.json)")
 # How each kind of file that we write begins.
 _BEGINNINGS = {
     ".json": rb'\{"format":"trtllm-lens-network"',

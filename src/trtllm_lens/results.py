@@ -35,7 +35,8 @@ SYMPTOM_CODES = ("tensorrt-rejects", "upstream-refuses", "plugin-signature")
 ALLOWANCES = "The exact memory of NCCL, CUDA graphs and the autotuner: fixed allowances stand for them."
 OWN_CODE = "What TensorRT-LLM's own code for this model refuses or fuses: this is the model's definition."
 GIVEN_FLAGS = "Ignored flags and the checkpoint: a saved network records only the settings that were used."
-STANDING_CAVEATS = (ALLOWANCES, OWN_CODE, GIVEN_FLAGS)
+NO_WEIGHTS = "The checkpoint's tensors: no safetensors files are given."
+STANDING_CAVEATS = (ALLOWANCES, OWN_CODE, GIVEN_FLAGS, NO_WEIGHTS)
 
 _NOTE_KINDS: dict[str, tuple[str, Severity, str]] = {
     "overridden": ("flag-overridden", "warning", "Remove the flag, or change what overrides it."),
@@ -223,6 +224,16 @@ class Fit(Struct, frozen=True):
     def serves(self) -> bool:
         """Whether it fits with room for one longest sequence, in all its beams."""
         return self.fits and 0 not in (self.kv_tokens_left, self.sequences)
+
+
+class Link(Struct, frozen=True):
+    """What moves from a prefill worker to a decode worker: a prompt's KV cache, and any recurrent state."""
+
+    transceiver: str
+    cache_type: str
+    tokens_per_block: int
+    bytes_per_token: int
+    bytes_per_request: int
 
 
 class Verdict(Struct, frozen=True):

@@ -122,7 +122,7 @@ def test_fusions_suggests_nothing_that_the_gpu_lacks(run, frontend):
     [
         ("trtllm-serve", "", "No model is given"),
         ("trtllm-serve MODEL MODEL", "", "one word too many"),
-        ("trtllm-serve disaggregated", "", "has no dry run"),
+        ("trtllm-serve mm_embedding_serve", "", "has no dry run"),
         ("trtllm-serve MODEL --tp-sise 2", "", "--tp-sise is not an argument"),
         ("trtllm-serve MODEL --backend _autodeploy", "", "AutoDeploy"),
         ("trtllm-serve MODEL --free_gpu_memory_fraction 1", "", "--kv_cache_free_gpu_memory_fraction is 1.0"),

@@ -272,6 +272,11 @@ The PyTorch back end:
     severity: error
     rule: '`attn_backend` takes the model''s form of attention.'
     source: '`_torch/modules/attention.py`'
+  cache-transfer:
+    severity: error or warning
+    rule: A pair's workers have the same model, transceiver and type of KV cache. The C++ transceiver also needs the
+      same page size and number of cached blocks, and a cache that is split over a power of 2.
+    source: '`batch_manager/cacheFormatter.cpp`, `cacheSplitConcat.cu`, `executor/base_worker.py`, `_torch/disaggregation/`'
   start-up-check:
     severity: error or warning
     rule: The run time takes the options as it starts.

@@ -11,6 +11,7 @@ from typing import Any
 from trtllm_lens.analysis.verdict import Policy
 from trtllm_lens.api.opening import is_saved
 from trtllm_lens.api.options import flags_for_saved, read_policy, read_workers, take_workload
+from trtllm_lens.api.pairs import is_pair, run_pair
 from trtllm_lens.api.run import Job, Progress, run
 from trtllm_lens.backends.choice import read_request, read_serve_request
 from trtllm_lens.builder.rank import Pictures
@@ -42,11 +43,14 @@ def check(
     `flags` are the command's, such as `tp_size=4` or `reduce_fusion=True`, or the keywords of TensorRT-LLM's
     `LLM(...)`. `workers=None` is one for each core.
     With `input_len`, `output_len` and `concurrency` among them, the result has `times`.
+    With `prefill_config` and `decode_config`, it is a `PairResult`.
     `progress` is called with the number of ranks that are done, and of all.
     """
     source = flags.pop("model", None) if source is None else source
     sources = list(source) if isinstance(source, list | tuple) else [] if source is None else [source]
     policy = read_policy(gpu, strict, ignore, take_workload(flags, gpu))
+    if is_pair(flags) and len(sources) <= 1 and not any(map(is_saved, sources)):
+        return run_pair(next(iter(sources), None), flags, policy, read_workers(workers), progress)
     if len(sources) > 1 or any(map(is_saved, sources)):
         return _check_saved(sources, policy, flags)
     if not sources and flags.get("checkpoint_dir") is None and flags.get("model_config") is None:
@@ -78,6 +82,8 @@ def dry_serve(
     """
     policy, count = read_policy(gpu, strict, ignore, take_workload(flags, gpu)), read_workers(workers)
     pictures = Pictures(Path(output_dir), detail, focus)
+    if is_pair(flags):
+        return run_pair(model, flags, policy, count, progress, pictures, verbose)
 
     def make_job() -> Job:
         request = read_serve_request(model, flags, policy.gpu, verbose)

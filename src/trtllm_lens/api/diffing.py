@@ -99,14 +99,15 @@ class DiffResult:
 
     def save(self, path: StrPath, detail: str | None = None, focus: str | None = None) -> Path:
         """Draw both networks side by side as .svg, or as .html under the whole review."""
-        from trtllm_lens.render.side_by_side import to_html, to_svg
+        from trtllm_lens.render.html import report_page, sections_html
+        from trtllm_lens.render.side_by_side import to_svg
 
         target, comparison = Path(path), self.comparison
         is_page = picture_suffix(target) == ".html"
         content = to_svg(comparison, detail or ("full" if self.shapes else "overview"), focus)
         if is_page:
             sections = [*review_sections(comparison), gate_section(self.limits)]
-            content = to_html(headline(comparison, self.limits), sections, content)
+            content = report_page(headline(comparison, self.limits), [*sections_html(sections), content])
         make_folder(target.parent)
         write_file(target, content)
         return target

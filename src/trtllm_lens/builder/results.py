@@ -75,19 +75,23 @@ class CheckResult:
 
     def to_markdown(self) -> str:
         """The verdict as a comment for a pull request."""
-        return to_markdown(tally(self.verdict), self._sections())
+        return to_markdown(tally(self.verdict), self.sections())
 
     def _repr_html_(self) -> str:
         written = next((path for path in self.files if path.suffix == ".svg" and path.is_file()), None)
         svg = written.read_text("utf-8") if written else self.draw() if self.draw and self.ranks else ""
-        return notebook_html(tally(self.verdict), self._sections(), svg)
+        return notebook_html(tally(self.verdict), self.sections(), svg)
 
     def __repr__(self) -> str:
         return f"<CheckResult{f' of {self.title}' if self.title else ''}: {tally(self.verdict)}>"
 
-    def _sections(self) -> list[Section]:
+    def sections(self) -> list[Section]:
+        """The report, for Markdown and HTML."""
         heading = filter(None, [self.title, origin_line(self.backend, self.release, self.source)])
-        return [Section("", lines=[*map(Line, heading)]), *check_sections(self.verdict, self.times)]
+        return [Section("", lines=[*map(Line, heading)]), *self._body()]
+
+    def _body(self) -> list[Section]:
+        return check_sections(self.verdict, self.times)
 
     def to_dict(self) -> dict[str, Any]:
         findings = [msgspec.to_builtins(finding) for finding in self.findings]

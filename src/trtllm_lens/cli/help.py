@@ -20,6 +20,7 @@ _EXAMPLES = {
         "--model_config Qwen/Qwen3-8B --tp_size 2 --gpu L40S --dry-run",
     ),
     "trtllm-serve": ("Qwen/Qwen3-32B --tp_size 2 --gpu H100", "MODEL --config serve.yaml --release 1.2 --gpu B200"),
+    "disaggregated": ("-c disagg.yaml --gpu GB200", "MODEL --prefill_config ctx.yaml --decode_config gen.yaml"),
     "view": ("out/rank0.json --focus layers.0.mlp --output mlp.svg", "model.onnx --tree"),
     "check": ("Qwen/Qwen3-8B --gpu H100", "--checkpoint_dir ckpt --gemm_plugin auto --gpu L4 --strict"),
     "plan": (f"Qwen/Qwen3-32B --gpu H100,B200 {_WORKLOAD}", f"MODEL --gpu H200 --tpot_ms 30 {_WORKLOAD}"),

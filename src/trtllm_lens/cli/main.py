@@ -27,6 +27,7 @@ from trtllm_lens.version import __version__
 COMMANDS = {
     "build": "Build each rank's network and draw it. The same as trtllm-build.",
     "trtllm-serve": "Record and draw what this trtllm-serve line would run. It serves nothing.",
+    "disaggregated": "The same for a prefill and decode pair. It is also `trtllm-serve disaggregated`.",
     "trtllm-bench": "The same for a trtllm-bench line, with its dataset as the workload.",
     "view": "Draw a saved network again, or print it as a tree.",
     "check": "Say whether a build will fail, and whether it will fit.",
@@ -53,12 +54,14 @@ def trtllm_lens(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(words: Sequence[str]) -> int:
     first = words[0] if words else None
+    if first == "trtllm-serve" and tuple(words[1:2]) in (("disaggregated",), ("disaggregated_mpi_worker",)):
+        return _run("disaggregated", f"trtllm-lens {first} {words[1]}", words[2:])
     if first in COMMANDS:
         return _run(first, f"trtllm-lens {first}", words[1:])
     if first == "--version":
         print(f"trtllm-lens {__version__}")
     elif first in ("-h", "--help"):
-        listed = "\n".join(f"  {name:<14}{summary}" for name, summary in COMMANDS.items())
+        listed = "\n".join(f"  {name:<15}{summary}" for name, summary in COMMANDS.items())
         print(f"usage: trtllm-lens COMMAND [arguments]\n\ncommands:\n{listed}\n\nEach command has its own --help.")
     else:
         problem = f"{first} is not a command" if first else "No command is given"
@@ -81,7 +84,7 @@ def _run(name: str, program: str, words: Sequence[str]) -> int:
         return int(command.run(parser.parse_intermixed(words)))
     if name == "migrate":
         words = command.own_words(words)
-    if "--frontend" in parser._option_string_actions:
+    if "--checkpoint_dir" in parser._option_string_actions:
         return _run_with_model(command, parser, words, builds_engines=name == "build")
     return int(command.run(parser.parse_args(words)))
 

@@ -14,7 +14,7 @@ from trtllm_lens.cli.shared_flags import add_cache_flag, add_check_flags, add_wo
 from trtllm_lens.errors import Unsupported, UsageError
 from trtllm_lens.spec.notes import LOG_LEVELS, is_verbose
 
-_OTHER_COMMANDS = ("disaggregated", "disaggregated_mpi_worker", "mm_embedding_serve")
+_OTHER_COMMANDS = ("mm_embedding_serve",)
 _WHAT_IF = ("quant_algo", "kv_cache_quant_algo")
 _CODE_FLAGS = ("frontend", "trtllm_source", "release")
 
@@ -38,9 +38,8 @@ def add_dry_run_flags(parser: argparse.ArgumentParser, output_dir: str) -> argpa
     group.add_argument("--release", metavar="X", help="the release to follow (default: yours, or the newest)")
     group.add_argument("--detail", choices=("overview", "layers", "full"), default="overview", help="what to draw")
     group.add_argument("--focus", metavar="MODULE", help="draw only this module, such as model.layers.0.mlp")
-    group.add_argument(
-        "--log_level", choices=(*LOG_LEVELS, "trace"), default="info", metavar="LEVEL", help="%(choices)s"
-    )
+    levels = (*LOG_LEVELS, "trace")
+    group.add_argument("--log_level", "-l", choices=levels, default="info", metavar="LEVEL", help="%(choices)s")
     add_cache_flag(parser)
     return group
 

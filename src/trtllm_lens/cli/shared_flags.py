@@ -68,6 +68,18 @@ def report_level(args: argparse.Namespace, log_level: str = "info") -> str:
     return "verbose" if args.verbose else log_level
 
 
+def add_pair_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("a prefill and decode pair", argument_default=argparse.SUPPRESS)
+    for role in ("prefill", "decode"):
+        group.add_argument(f"--{role}_config", metavar="FILE", help=f"the {role} worker's YAML file")
+        group.add_argument(f"--{role}_count", type=int, metavar="N", help="how many such workers there are")
+
+
+def pair_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """Those of them that were given."""
+    return {name: value for name, value in vars(args).items() if name.startswith(("prefill_", "decode_"))}
+
+
 def add_kv_fraction_flag(parser: argparse.ArgumentParser) -> None:
     summary = "the KV cache's share of the free memory, at run time (default: 0.9)"
     parser.add_argument(f"--{KV_FRACTION}", type=float, metavar="N", help=summary)

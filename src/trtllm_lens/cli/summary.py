@@ -8,13 +8,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trtllm_lens.builder.pair_results import PairResult
 from trtllm_lens.builder.rank import RankReport
 from trtllm_lens.builder.results import CheckResult
-from trtllm_lens.cli.verdict import closing_line, finding_lines, print_json, print_sections, verdict_sections
+from trtllm_lens.cli.verdict import (
+    closing_line,
+    finding_lines,
+    print_json,
+    print_sections,
+    remark_lines,
+    verdict_sections,
+)
 from trtllm_lens.graph.numbered import unnumbered
 from trtllm_lens.outputs import SPARE_PREFIX
 from trtllm_lens.printable import format_count, printable, time_text
 from trtllm_lens.render.check_report import origin_line
+from trtllm_lens.render.pair import pair_sections
+from trtllm_lens.render.sections import terminal_lines
 from trtllm_lens.spec.notes import Note, is_brief, is_verbose
 from trtllm_lens.terminal import number_ranges, paint, table
 
@@ -32,13 +42,18 @@ def print_result(result: CheckResult, as_json: bool, log_level: str, seconds: fl
     if as_json:
         print_json(result.to_dict())
         print_sections([warnings], sys.stderr)
+    elif is_brief(log_level) and result.title:
+        lines = finding_lines(verdict.shown_at(log_level), sys.stderr) + (warnings if log_level == "warning" else [])
+        print_sections([lines], sys.stderr)
+    elif isinstance(result, PairResult):
+        sections = [*map(terminal_lines, pair_sections(result.pair))]
+        remarks = remark_lines(verdict.findings, verdict.not_checked, verbose)
+        print_sections([_heading(result), *sections, remarks, [*_pair_files(result), closing_line(verdict)]])
     elif seconds is None:
         sections = [*time_sections(result.times), *verdict_sections(verdict, verbose, with_traffic=True)]
         print_sections([_heading(result), *sections, [closing_line(verdict)]])
-    elif is_brief(log_level) or not result.ranks:
-        level = log_level if result.ranks else "warning"
-        lines = finding_lines(verdict.shown_at(level), sys.stderr) + (warnings if level == "warning" else [])
-        print_sections([lines + ([] if result.ranks else _heading(result))], sys.stderr)
+    elif not result.ranks:
+        print_sections([finding_lines(verdict.shown_at("warning"), sys.stderr) + _heading(result)], sys.stderr)
     else:
         fused = list(dict.fromkeys(printable(line) for rank in result.ranks for line in rank.fusion_lines))
         closing = [*_files(result), f"{closing_line(verdict)} Dry run done in {seconds:.1f} s, with no engine built."]
@@ -89,6 +104,12 @@ def _files(result: CheckResult) -> Iterator[str]:
         kinds.setdefault(unnumbered(path.name.removeprefix(SPARE_PREFIX)), []).append(path)
     for first, *others in kinds.values():
         yield printable(f"Wrote {first}" + (f" to {others[-1].name}" if others else ""))
+
+
+def _pair_files(result: PairResult) -> Iterator[str]:
+    workers = [*result.prefill.files, *result.decode.files]
+    yield from (printable(f"Wrote {path}") for path in result.files if path not in workers)
+    yield from (printable(f"Wrote each rank in {folder}") for folder in dict.fromkeys(x.parent for x in workers))
 
 
 def time_sections(steps: Sequence[StepShares]) -> list[list[str]]:

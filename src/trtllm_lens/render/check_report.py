@@ -34,12 +34,18 @@ def tally(verdict: Verdict) -> str:
 def check_sections(verdict: Verdict, times: Sequence[StepShares] = ()) -> list[Section]:
     steps = [(f"{step.title}, rank {step.rank}", time_text(step.ms), step.bound) for step in times]
     cautions = [*map(Line, dict.fromkeys(step.caveat for step in times))]
+    findings, not_checked = remark_sections(verdict)
     return [
-        Section("Findings", lines=[*map(finding_line, verdict.findings)]),
+        findings,
         _memory(verdict),
         Section(f"Time on {times[0].gpu}" if times else "", ("about", "bound by"), steps, cautions, ("about",)),
-        Section("Not checked", lines=[*map(Line, verdict.not_checked)]),
+        not_checked,
     ]
+
+
+def remark_sections(verdict: Verdict) -> tuple[Section, Section]:
+    findings = Section("Findings", lines=[*map(finding_line, verdict.findings)])
+    return findings, Section("Not checked", lines=[*map(Line, verdict.not_checked)])
 
 
 def _memory(verdict: Verdict) -> Section:

@@ -1,4 +1,4 @@
-"""A report's sections as HTML, with no style of their own but their lines' colours."""
+"""A report's sections as HTML, and as a page with no script."""
 
 from __future__ import annotations
 
@@ -9,6 +9,25 @@ from trtllm_lens.printable import printable
 from trtllm_lens.render.sections import Section
 
 _COLOURS = {"red": "#c62828", "green": "#1b7f3b", "yellow": "#a21caf"}
+_STYLE = """
+body { font: 14px/1.5 system-ui, sans-serif; color: #1c2230; background: #fff; margin: 28px; }
+h1 { font-size: 20px; }
+h2 { font-size: 14px; margin: 18px 0 0; }
+table { border-collapse: collapse; margin-top: 18px; }
+th, td { border-bottom: 1px solid #dde1e8; padding: 2px 18px 2px 0; text-align: left; }
+.figure { text-align: right; }
+ul { list-style: none; padding: 0; margin: 6px 0; }
+ul.listing { font-family: ui-monospace, monospace; font-size: 13px; }
+li { margin: 4px 0; padding-left: 2ch; text-indent: -2ch; }
+svg { max-width: 100%; height: auto; }
+"""
+
+
+def report_page(headline: str, body: Iterable[str]) -> str:
+    """`body` is HTML and SVG."""
+    head = '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">\n<meta name="generator" content="trtllm-lens">'
+    title = f"<title>{html_text(headline)}</title>\n<style>{_STYLE}</style>\n<h1>{html_text(headline)}</h1>"
+    return "\n".join([head, title, *body, "</html>\n"])
 
 
 def sections_html(sections: Iterable[Section]) -> list[str]:

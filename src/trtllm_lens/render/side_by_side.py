@@ -14,28 +14,14 @@ from trtllm_lens.analysis.diff.report import SIGNS, details_text
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.modules import is_within
 from trtllm_lens.printable import clip, counted, format_bytes, printable
-from trtllm_lens.render.html import html_text, sections_html
 from trtllm_lens.render.overlay import Mark, Overlay
 from trtllm_lens.render.picture import draw
-from trtllm_lens.render.sections import Section
 
 COLOURS = {"removed": "#c62828", "added": "#1b7f3b", "changed": "#a21caf", "resized": "#d8c5e3"}
 
 _PRIORITIES = {"removed": 2, "added": 2, "changed": 1, "resized": 0}
 _LEGEND = {"removed": "removed", "added": "added", "changed": "fused or changed", "resized": "only its sizes differ"}
 _SIZE = re.compile(r'<svg [^>]*?width="(\d+)" height="(\d+)"')
-_STYLE = """
-body { font: 14px/1.5 system-ui, sans-serif; color: #1c2230; background: #fff; margin: 28px; }
-h1 { font-size: 20px; }
-h2 { font-size: 14px; margin: 18px 0 0; }
-table { border-collapse: collapse; margin-top: 18px; }
-th, td { border-bottom: 1px solid #dde1e8; padding: 2px 18px 2px 0; text-align: left; }
-.figure { text-align: right; }
-ul { list-style: none; padding: 0; margin: 6px 0; }
-ul.listing { font-family: ui-monospace, monospace; font-size: 13px; }
-li { margin: 4px 0; padding-left: 2ch; text-indent: -2ch; }
-svg { max-width: 100%; height: auto; }
-"""
 
 
 def to_svg(comparison: Comparison, detail: str, focus: str | None) -> str:
@@ -60,19 +46,6 @@ def to_svg(comparison: Comparison, detail: str, focus: str | None) -> str:
     frame = f'width="{width}" height="{height}"'
     start = f'<svg xmlns="http://www.w3.org/2000/svg" {frame} viewBox="0 0 {width} {height}">'
     return "\n".join([start, f'<rect {frame} fill="#fff"/>', *parts, "</svg>\n"])
-
-
-def to_html(headline: str, sections: Sequence[Section], svg: str) -> str:
-    """One page with no script: the review, then the picture."""
-    return "\n".join(
-        [
-            '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
-            f"<title>trtllm-lens diff</title>\n<style>{_STYLE}</style>\n<h1>{html_text(headline)}</h1>",
-            *sections_html(sections),
-            svg,
-            "</html>\n",
-        ]
-    )
 
 
 def _mark(kind: str, note: str = "") -> Mark:

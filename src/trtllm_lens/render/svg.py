@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from html import escape
 
 from trtllm_lens.render import theme
@@ -22,7 +22,7 @@ def to_svg(view: View) -> str:
     """A whole document. It has no style sheet or script, so it shows the same inside any page."""
     layout = lay_out(view)
     inner = max(layout.width, _MIN_WIDTH, theme.text_width(view.title, theme.TITLE_FONT))
-    parts = [_text(view.title, 0, 18, theme.TITLE_FONT, theme.INK)]
+    parts = [svg_text(view.title, 0, 18, theme.TITLE_FONT, theme.INK)]
     y = _paragraphs(parts, view.header, 24, inner)
     y = _legend(parts, view, y + 14, inner) + 14
     parts.append(f'<path d="M0 {y:.0f}H{inner:.0f}" stroke="{theme.FRAME}"/>')
@@ -33,11 +33,16 @@ def to_svg(view: View) -> str:
     y += layout.height + 22
     parts.append(f'<path d="M0 {y:.0f}H{inner:.0f}" stroke="{theme.FRAME}"/>')
     y = _paragraphs(parts, view.footer, y + 6, inner)
-    width, height = math.ceil(inner) + 2 * _PAGE_MARGIN, math.ceil(y) + 2 * _PAGE_MARGIN
+    return svg_document(view.title, inner, y, parts)
+
+
+def svg_document(title: str, inner_width: float, inner_height: float, parts: Iterable[str]) -> str:
+    """The elements on a white page with a margin."""
+    width, height = math.ceil(inner_width) + 2 * _PAGE_MARGIN, math.ceil(inner_height) + 2 * _PAGE_MARGIN
     head = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
         f' font-family="{theme.FONTS}" xml:space="preserve">',
-        f"<title>{escape(view.title)}</title>",
+        f"<title>{escape(title)}</title>",
         f'<rect width="{width}" height="{height}" fill="#ffffff"/>',
         f'<g transform="translate({_PAGE_MARGIN} {_PAGE_MARGIN})">',
     ]
@@ -61,13 +66,13 @@ def graph_elements(view: View, layout: Layout) -> Iterator[str]:
         yield _node(node, layout.rects[node.id])
 
 
-def _text(text: str, x: float, y: float, font: Font, colour: str, extra: str = "") -> str:
+def svg_text(text: str, x: float, y: float, font: Font, colour: str, extra: str = "") -> str:
     style = (' font-weight="bold"' if font.bold else "") + (' font-style="italic"' if font.italic else "")
     content = escape(text, quote=False)
     return f'<text x="{x:.1f}" y="{y:.1f}" font-size="{font.size}" fill="{colour}"{style}{extra}>{content}</text>'
 
 
-def _rect(rect: Rect, radius: float, paint: str) -> str:
+def svg_rect(rect: Rect, radius: float, paint: str) -> str:
     x, y, width, height = rect
     return f'<rect x="{x:.1f}" y="{y:.1f}" width="{width:.1f}" height="{height:.1f}" rx="{radius:g}" {paint}/>'
 
@@ -78,7 +83,7 @@ def _shape(rect: Rect, look: Look, mark: Mark | None = None) -> str:
     paint = f'fill="{look.fill}" {stroke}' + (' stroke-dasharray="4 3"' if look.dashed and not outlined else "")
     x, y, width, height = rect
     if look.outline != "pointed":
-        return _rect(rect, min(_RADII.get(look.outline, 16), height / 2), paint)
+        return svg_rect(rect, min(_RADII.get(look.outline, 16), height / 2), paint)
     tip = min(14, height / 3)
     corners = f"M{x:.1f} {y + height / 2:.1f}l{tip:.1f} {-height / 2:g}h{width - 2 * tip:.1f}"
     return f'<path d="{corners}l{tip:.1f} {height / 2:g}l{-tip:.1f} {height / 2:g}H{x + tip:.1f}z" {paint}/>'
@@ -95,7 +100,7 @@ def _node(node: Node, rect: Rect) -> str:
         font = theme.LINE_FONTS[line.style]
         baseline = y + font.leading / 2 + 0.35 * font.size
         parts.append(
-            _text(line.text, rect.x + rect.width / 2, baseline, font, look.ink if font.bold else look.soft_ink)
+            svg_text(line.text, rect.x + rect.width / 2, baseline, font, look.ink if font.bold else look.soft_ink)
         )
         y += font.leading
     return "".join(parts) + "</g>"
@@ -115,7 +120,7 @@ def _edge(edge: Edge, route: Route, labelled: bool) -> str:
         if not edge.label:
             line += f"M{route.label.x + route.label.width / 2:.1f} {route.label.y:.1f}v{route.label.height}"
         middle, baseline = route.label.x + route.label.width / 2, route.label.y + route.label.height / 2 + 3.5
-        label = _text(edge.label, middle, baseline, theme.EDGE_FONT, theme.SOFT_INK, ' text-anchor="middle"')
+        label = svg_text(edge.label, middle, baseline, theme.EDGE_FONT, theme.SOFT_INK, ' text-anchor="middle"')
     return (
         f'<g class="edge" data-source="{edge.source}" data-target="{edge.target}">'
         f'<path d="{line}" fill="none" stroke="{theme.WIRE}" stroke-width="1.3"/>'
@@ -133,13 +138,13 @@ def _frame(box: Box, rect: Rect, depth: int) -> str:
         # Cards behind the first show that there are more.
         for offset in (8, 4):
             behind = rect._replace(x=rect.x + offset, y=rect.y + offset)
-            parts.append(_rect(behind, 10, f'fill="#ffffff" stroke="{theme.REPEAT}" stroke-opacity="0.55"'))
+            parts.append(svg_rect(behind, 10, f'fill="#ffffff" stroke="{theme.REPEAT}" stroke-opacity="0.55"'))
     stroke = box.mark.colour if box.mark else theme.REPEAT if box.badge else theme.FRAME
     weight = 2 if box.mark else 1.5 if box.badge else 1
     paint = f'fill="{_frame_fill(box, depth)}" stroke="{stroke}" stroke-width="{weight}"'
     if box.module is None and not box.badge:
         paint = f'fill="{stroke}" fill-opacity="0.06" stroke="{stroke}" stroke-width="1.5" stroke-dasharray="6 3"'
-    return "".join([*parts, _rect(rect, 10, paint), "</g>"])
+    return "".join([*parts, svg_rect(rect, 10, paint), "</g>"])
 
 
 def _frame_title(box: Box, rect: Rect, curves: list[Curve], fill: str) -> str:
@@ -151,18 +156,20 @@ def _frame_title(box: Box, rect: Rect, curves: list[Curve], fill: str) -> str:
     if box.badge:
         width = badge_width(box)
         x = _free_place(taken, width, right - width, left + theme.text_width(box.title, theme.BOX_FONT) + 8)
-        parts.append(_rect(Rect(x, rect.y + 8, width, 28), 14, f'fill="{theme.REPEAT}"'))
-        parts.append(_text(box.badge, x + width / 2, rect.y + 29, theme.TITLE_FONT, "#ffffff", ' text-anchor="middle"'))
+        parts.append(svg_rect(Rect(x, rect.y + 8, width, 28), 14, f'fill="{theme.REPEAT}"'))
+        parts.append(
+            svg_text(box.badge, x + width / 2, rect.y + 29, theme.TITLE_FONT, "#ffffff", ' text-anchor="middle"')
+        )
         right = x - 10
     title_width = theme.text_width(box.title, theme.BOX_FONT)
     detail_width = theme.text_width(box.detail, theme.SMALL_FONT)
     x = _free_place(taken, title_width, left, right - title_width - detail_width - 8)
     if any(x < crossing < x + title_width for crossing in taken):  # No room to move aside: the edge goes behind.
-        parts.append(_rect(Rect(x - 2, baseline - 12, title_width + 4, 15), 2, f'fill="{fill}"'))
-    parts.append(_text(box.title, x, baseline, theme.BOX_FONT, box.mark.colour if box.mark else theme.INK))
+        parts.append(svg_rect(Rect(x - 2, baseline - 12, title_width + 4, 15), 2, f'fill="{fill}"'))
+    parts.append(svg_text(box.title, x, baseline, theme.BOX_FONT, box.mark.colour if box.mark else theme.INK))
     if box.detail:
         x = _free_place(taken, detail_width, x + title_width + 6, right - detail_width)
-        parts.append(_text(box.detail, x, baseline, theme.SMALL_FONT, theme.SOFT_INK))
+        parts.append(svg_text(box.detail, x, baseline, theme.SMALL_FONT, theme.SOFT_INK))
     return f'<g class="cluster-title" data-box="{box.id}">{"".join(parts)}</g>'
 
 
@@ -183,7 +190,7 @@ def _paragraphs(parts: list[str], paragraphs: list[str], y: float, width: float)
             rows[-1] = f"{rows[-1]} {word}".lstrip()
         for row in rows:
             y += theme.SMALL_FONT.leading
-            parts.append(_text(row, 0, y, theme.SMALL_FONT, theme.SOFT_INK))
+            parts.append(svg_text(row, 0, y, theme.SMALL_FONT, theme.SOFT_INK))
     return y
 
 
@@ -198,7 +205,7 @@ def _legend(parts: list[str], view: View, y: float, width: float) -> float:
         if x and x + needed > width:
             x, y = 0, y + 22
         parts.append(_shape(Rect(x, y, 23, 14), look, entry_mark))
-        parts.append(_text(name, x + 28, y + 11, theme.EDGE_FONT, theme.INK))
+        parts.append(svg_text(name, x + 28, y + 11, theme.EDGE_FONT, theme.INK))
         x += needed + 14
     parts.append("</g>")
     return y + 14

@@ -72,8 +72,6 @@ def test_a_fault_is_found_and_its_neighbour_passes(code, config, failing, passin
 @pytest.mark.parametrize(
     ("code", "config", "options"),
     [
-        ("prompt-limit", DENSE, {"max_num_tokens": 2048, "max_seq_len": 4096}),
-        ("sequence-too-long", DENSE, {"max_seq_len": 8000}),
         ("batch-limit", DENSE, {"max_batch_size": 9000}),
         ("flag-overridden", EXPERT, backend("TRTLLM")),
         ("flag-no-effect", DENSE, {"tp": 2, EP: 2}),
@@ -86,6 +84,10 @@ def test_a_fault_is_found_and_its_neighbour_passes(code, config, failing, passin
 )
 def test_what_starts_but_not_as_asked_is_a_warning(code, config, options):
     assert codes(config, options, "warning") == [code]
+
+
+def test_a_length_that_the_release_merely_lowers_is_a_note():
+    assert codes(DENSE, {"max_seq_len": 8000}, "note") == ["sequence-too-long"]
 
 
 def test_a_prompt_is_capped_only_without_chunked_prefill():

@@ -44,6 +44,7 @@ _OPTION_OF_SETTING = {
     "moe_tp_size": "moe_tensor_parallel_size",
     KV_FRACTION: "kv_cache_config.free_gpu_memory_fraction",
 }
+SERVER_ROLES = {"prefill": "CONTEXT", "decode": "GENERATION"}  # As `--server_role` names them.
 ASSUMED_GPUS = (GPUS["H100"], GPUS["B200"])  # Where none is named, the first of these that has the kernels.
 
 
@@ -143,6 +144,12 @@ class Serving(Deployment):
             derived["moe_config.backend"] = self.expert_backend
         typed = json.loads(msgspec.json.encode(self.options))
         return flattened(typed) | flattened(self.stated) | derived
+
+    @property
+    def role(self) -> str:
+        """It is prefill or decode for a worker of a pair, and empty for a server that does both."""
+        named = str((self.server_options or {}).get("server_role")).upper()
+        return next((role for role, name in SERVER_ROLES.items() if name == named), "")
 
     @property
     def stepping(self) -> Stepping:

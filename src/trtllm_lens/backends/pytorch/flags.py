@@ -53,6 +53,7 @@ SET_FLAG = ServeFlag("set", list, "one option of that file, which wins over it a
 CODE_FLAG = ServeFlag(
     "custom_module_dirs", list, "import this package of your own models into your TensorRT-LLM; may be repeated"
 )
+ROLE_FLAG = ServeFlag("server_role", str, "CONTEXT or GENERATION: check it as a prefill or a decode worker")
 REVISION_FLAGS = (
     ServeFlag("revision", str, "the hub model's branch, tag or commit", "revision"),
     ServeFlag("hf_revision", str, "the same as --revision", "revision"),
@@ -69,7 +70,7 @@ UNHEEDED_FLAGS = (
     ServeFlag("enable_visual_gen", bool, "a dry run follows only language models"),
     ServeFlag("visual_gen_args", str, "a dry run follows only language models"),
 )
-_DESCRIBED = (CONFIG_FLAG, SET_FLAG, CODE_FLAG, *REVISION_FLAGS, *DEPLOYMENT_FLAGS, *UNHEEDED_FLAGS)
+_DESCRIBED = (CONFIG_FLAG, SET_FLAG, CODE_FLAG, ROLE_FLAG, *REVISION_FLAGS, *DEPLOYMENT_FLAGS, *UNHEEDED_FLAGS)
 _LISTED = {name: kind for release in known_releases() for name, kind in release.flags.items() if kind}
 
 # What becomes of the others in a dry run.

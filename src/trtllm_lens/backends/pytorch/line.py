@@ -7,13 +7,14 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from trtllm_lens.backends.pytorch.flags import (
     DEPLOYMENT_FLAGS,
     IDLE_FLAGS,
     ONLY_SERVER,
     REVISION_FLAGS,
+    ROLE_FLAG,
     SERVE_FLAGS,
     UNHEEDED_FLAGS,
 )
@@ -64,6 +65,13 @@ class ServeLine:
     release: ServeRelease
 
 
+class WrittenOptions(NamedTuple):
+    """Options that stand in a part of a larger file. `origin` names that part."""
+
+    options: dict[str, Any]
+    origin: str
+
+
 def read_line(arguments: Mapping[str, Any]) -> ServeLine:
     """`arguments` are flags by either of their names. `config` among them is a YAML file, or its content as a dict.
 
@@ -94,7 +102,8 @@ def read_line(arguments: Mapping[str, Any]) -> ServeLine:
     read_options(options, origin)
     if not is_engine:
         notes += check_together(options, release, origin)
-    server = {flag.name: flags[flag.name] for flag in IDLE_FLAGS if flag.name in flags}
+    server = {flag.name: flags[flag.name] for flag in (*IDLE_FLAGS, ROLE_FLAG) if flag.name in flags}
+    flags.pop(ROLE_FLAG.name, None)
     server = plain_options(server, "flags") | {key: options[key] for key in options if key in SERVER_KEYS}
     notes += _idle_notes(flags, options)
     if options.get("env_overrides"):
@@ -125,6 +134,8 @@ def _own_words(flags: Mapping[str, Any], release: ServeRelease) -> set[str]:
 
 def written_options(config: Any, release: ServeRelease) -> tuple[dict[str, Any], str | None, list[Note]]:
     """The options of a YAML file or a dict, the file's path, and the notes on it."""
+    if isinstance(config, WrittenOptions):
+        return config.options, config.origin, []
     if config is None or isinstance(config, Mapping):
         return plain_options(dict(config or {}), "config"), None, []
     if not isinstance(config, str | os.PathLike):

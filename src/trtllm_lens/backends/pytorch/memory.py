@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from trtllm_lens.backends.pytorch.deployment import MIXER, Serving
 from trtllm_lens.backends.pytorch.expert_exchange import all_to_all_bytes
 from trtllm_lens.backends.pytorch.omissions import find_omissions
+from trtllm_lens.backends.pytorch.transceiver import Transceiver
 from trtllm_lens.dtypes import DTYPE_BITS, byte_size
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Network, Tensor
@@ -44,20 +45,22 @@ def measure_recorded(facts: Facts, deployment: Serving) -> Memory:
         logits_bytes=is_last_stage * rows * deployment.model.vocab_size * _LOGIT,
         pools=pools,
         state_bytes=state * state_slots(deployment),
-        buffers=tuple(_buffers(deployment, len(pools))),
+        buffers=tuple(_buffers(deployment, pools)),
         uncounted=tuple(x.what for x in find_omissions(network, deployment) if x.changes_memory),
     )
 
 
-def _buffers(deployment: Serving, pools: int) -> Iterator[MemoryPart]:
+def _buffers(deployment: Serving, pools: tuple[CachePool, ...]) -> Iterator[MemoryPart]:
     parallelism, limits = deployment.parallelism, deployment.limits
     # Where each block of each sequence's keys and values lies (attention_backend/trtllm.py). The graphs have a copy.
     blocks = -(-deployment.limits.max_seq_len // deployment.cache.tokens_per_block)
-    tables = 2 * pools * limits.max_batch_size * limits.max_beam_width * 2 * blocks * 4
+    tables = 2 * len(pools) * limits.max_batch_size * limits.max_beam_width * 2 * blocks * 4
     yield MemoryPart("block tables", tables, ("max_batch_size", "max_seq_len"))
     if parallelism.tp_size > 1 and not parallelism.enable_attention_dp:
         yield MemoryPart("all-reduce buffers", _ALL_REDUCE_BYTES * parallelism.tp_size, ("tp_size",))
     yield MemoryPart("all-to-all buffers", all_to_all_bytes(deployment), ("max_num_tokens",))
+    transfer = Transceiver.read(deployment.stated).buffer_bytes(pools, deployment.cache.tokens_per_block)
+    yield MemoryPart("transfer buffers", transfer)
     if parallelism.world_size > 1:
         yield NCCL
     yield _OUTSIDE_TORCH

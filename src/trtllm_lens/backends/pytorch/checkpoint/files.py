@@ -33,7 +33,7 @@ class Checkpoint:
     tensors: Mapping[str, StoredTensor] = field(default_factory=dict)
     shards: int = 0
     problems: tuple[Finding, ...] = ()
-    unread: str = "only a config is given"
+    unread: str = "no safetensors files are given"
 
 
 NO_CHECKPOINT = Checkpoint()
@@ -66,7 +66,7 @@ def _cached_config(repository: str) -> Path | None:
 def _of_folder(folder: Path, stamps: frozenset[tuple[str, int, int]]) -> Checkpoint:
     present = {name for name, *_ in stamps}
     if not present:
-        return Checkpoint(unread=f"{folder} has no safetensors files")
+        return NO_CHECKPOINT
     listed = _listed(folder / _INDEX) if (folder / _INDEX).exists() else set()
     if listed.isdisjoint(present):  # The loader reads no index, and one may be left from another export.
         listed = set(_siblings(present))

@@ -54,6 +54,7 @@ _UNREAD = (
 _READ = (
     *(flag.option.partition(".")[0] for flag in DEPLOYMENT_FLAGS),
     *("moe_tensor_parallel_size", "pp_partition", "enable_attention_dp", "attn_backend", "moe_config", "model_kwargs"),
+    "cache_transceiver_config",
     # These are drawn, or else named by omissions.py.
     *("speculative_config", "enable_lm_head_tp_in_adp", "sparse_attention_config", "lora_config", "enable_lora"),
 )

@@ -200,6 +200,7 @@ HISTORY = (
     Differences("1.3.0rc18", maybe_since="1.3.0rc9", mtp_reads_max_draft_len=True),  # 12341
     Differences("1.3.0rc18", maybe_since="1.3.0rc4", mtp_model_types=(), caches_each_draft_run=False),
     Differences("1.3.0rc19", maybe_since="1.3.0rc17", typed_flags_win=True),  # 14812
+    Differences("1.3.0rc22", maybe_since="1.3.0rc4", sends_cache_under_overlap=True),  # Published recipes do so.
     Differences("1.3.0rc22", maybe_since="1.3.0rc8", reuses_recurrent_state=True),  # 12185
     Differences(  # 13476
         "1.3.0rc22", maybe_since="1.3.0rc13", expert_kernels={"MARLIN": {NVFP4: HOPPER}}

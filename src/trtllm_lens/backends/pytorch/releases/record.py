@@ -143,6 +143,7 @@ class ServeRelease:
     ada_fp8_head_sizes: frozenset[int] = frozenset({192})
     sm120_fp8_head_sizes: frozenset[int] = frozenset({192})
     buffers_whole_blocks: bool = False  # The C++ transceiver's buffer must hold whole KV blocks.
+    sends_cache_under_overlap: bool = False  # A prefill worker may have the overlap scheduler and block reuse both on.
     refuses_sink_tokens: bool = False
     limits_kv_connector: bool = True
 

@@ -14,6 +14,7 @@ from trtllm_lens.backends.pytorch.rules import (
     sharding,
     speculation,
     start_up,
+    transfer,
 )
 from trtllm_lens.backends.pytorch.rules.dating import Rule, dated, sure_errors
 from trtllm_lens.results import Finding
@@ -41,6 +42,8 @@ RULES = (
     start_up.check_cache_options,
     start_up.check_chunks,
     start_up.check_connector,
+    transfer.check_sender,
+    transfer.check_cache_shards,
 )
 # Where there is a network, its own GEMMs are judged instead.
 WITHOUT_A_NETWORK = (*RULES, sharding.foresee_gemms)

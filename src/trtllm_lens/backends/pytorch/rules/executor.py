@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, MIXER, Serving
-from trtllm_lens.backends.pytorch.options import DEFAULT_MAX_NUM_TOKENS
 from trtllm_lens.results import Finding
 
 _CHUNKED_LATENT_SMS = (90, 100, 103, 120)  # py_executor_creator.py
@@ -73,24 +72,20 @@ def check_unheeded(deployment: Serving) -> Iterator[Finding]:
 
 
 def check_limits(deployment: Serving) -> Iterator[Finding]:
-    parallelism, limits = deployment.parallelism, deployment.limits
-    options, longest, tokens = (
-        deployment.options,
-        deployment.limits.max_seq_len,
-        deployment.options.max_num_tokens or DEFAULT_MAX_NUM_TOKENS,
-    )
+    options, limits = deployment.options, deployment.limits
+    longest, tokens = limits.max_seq_len, limits.max_num_tokens
     if (options.max_seq_len or 0) > longest:
         message = f"max_seq_len {options.max_seq_len} is over the model's {longest}, and is lowered to that."
         yield Finding("sequence-too-long", "note", "", message)
-    if (
-        not options.enable_chunked_prefill and tokens * parallelism.cp_size < longest - 1
-    ):  # `_check_arguments` in llmapi/llm.py
+    reads_whole_prompts = deployment.role != "decode" and not options.enable_chunked_prefill
+    if reads_whole_prompts and tokens * deployment.parallelism.cp_size < longest - 1:  # `_check_arguments` in llm.py
         limit = "max_seq_len is" if options.max_seq_len else "the model takes"
         refused = f"With no chunked prefill, a prompt of more than max_num_tokens {tokens} is refused"
         message = f"{refused}, though {limit} {longest}."
         fix = "For longer ones use --enable_chunked_prefill, or more --max_num_tokens."
         yield Finding("prompt-limit", "note", "", message, fix, is_routine=not options.max_seq_len)
-    if tokens < (step := limits.max_batch_size * limits.max_beam_width * (1 + limits.max_draft_len)):
+    step = limits.max_batch_size * limits.max_beam_width * (1 + limits.max_draft_len)
+    if deployment.role != "prefill" and tokens < step:
         message = f"max_num_tokens {tokens} is under the {step} of a full batch's step, so a batch never fills."
         fix = f"Use --max_num_tokens {step}, or --max_batch_size {max(tokens * limits.max_batch_size // step, 1)}."
         is_default = "max_batch_size" not in deployment.given

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 
 from trtllm_lens.backends.pytorch.deployment import Serving
 from trtllm_lens.backends.pytorch.options import lookup
+from trtllm_lens.backends.pytorch.transceiver import BUFFER, Transceiver
 from trtllm_lens.results import Finding
 from trtllm_lens.spec.deployment import Change
 
-_BUFFER = "cache_transceiver_config.max_tokens_in_buffer"
 _SINK = "kv_cache_config.sink_token_length"
 _POLICY = "scheduler_config.capacity_scheduler_policy"
 _WINDOW_CHUNK = 256  # With a window, a prompt is cut at multiples of this (py_executor_creator.py).
@@ -23,12 +23,11 @@ _POSITIVE = (
 
 def check_transfer_buffer(deployment: Serving) -> Iterator[Finding]:
     """cacheTransBuffer.cpp. The Python transceiver has no such buffer."""
-    stated, block = deployment.stated, _tokens_per_block(deployment)
-    tokens, runtime = lookup(stated, _BUFFER), lookup(stated, "cache_transceiver_config.transceiver_runtime")
-    is_used = lookup(stated, "cache_transceiver_config.backend") and runtime != "PYTHON"
-    if is_used and isinstance(tokens, int) and tokens % block and deployment.release.buffers_whole_blocks:
-        message = f"{_BUFFER} is {tokens}, and must be a multiple of the {block} tokens in a KV block."
-        yield _refusal(message, Change({_BUFFER: -(-tokens // block) * block}))
+    transceiver, block = Transceiver.read(deployment.stated), _tokens_per_block(deployment)
+    tokens = transceiver.buffer_tokens or 0
+    if transceiver.may_be_compiled and tokens % block and deployment.release.buffers_whole_blocks:
+        message = f"{BUFFER} is {tokens}, and must be a multiple of the {block} tokens in a KV block."
+        yield _refusal(message, Change({BUFFER: -(-tokens // block) * block}))
 
 
 def check_cache_options(deployment: Serving) -> Iterator[Finding]:
