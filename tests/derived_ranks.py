@@ -19,13 +19,13 @@ class Written(NamedTuple):
     reviews: list
 
 
-def written(request):
+def written(request, detail="overview"):
     with tempfile.TemporaryDirectory() as name:
-        result = run(lambda: Job(request, output_dir=Path(name), pictures=Pictures(Path(name))))
+        result = run(lambda: Job(request, output_dir=Path(name), pictures=Pictures(Path(name), detail)))
         return Written(contents(Path(name)), result.verdict, [rank.review for rank in result.ranks])
 
 
-def written_whole(request):
+def written_whole(request, detail="overview"):
     """Each rank is defined and walked whole, and takes over no result of another's passes."""
     with mock.patch.object(Facts, "_is_twin_of", return_value=False):
-        return written(dataclasses.replace(request, shortcuts=False))
+        return written(dataclasses.replace(request, shortcuts=False), detail)

@@ -14,6 +14,7 @@ from trtllm_lens.render.margins import write_margins
 from trtllm_lens.render.marks import apply_marks, check_colours
 from trtllm_lens.render.overlay import NO_OVERLAY, Overlay
 from trtllm_lens.render.pieces import Piece, cut, drawn_layers, stretches, with_repeats_joined
+from trtllm_lens.render.redrawing import Assembled
 from trtllm_lens.render.scope import Scope, lineage, select
 from trtllm_lens.render.view import DETAILS, View
 
@@ -38,6 +39,20 @@ def compose(
     check_colours(overlay)
     facts = Facts.of(network)
     scope = select(facts, focus, overlay.apart)
+    # A group's frame changes its nodes' captions, so such a picture is not kept.
+    kept: dict[object, Assembled] = {} if overlay.groups else facts.kept(Assembled, dict)
+    key = (detail, focus, overlay.apart, frozenset(closed))
+    assembled = kept.get(key)
+    if assembled is None or not assembled.serves(facts.network):
+        assembled = kept[key] = _assembled(facts, scope, detail, overlay, closed)
+    view = assembled.view_of(facts)
+    if overlay.layers or overlay.modules or overlay.summed:
+        apply_marks(facts, scope, view, overlay)
+    write_margins(facts, scope, view, detail, overlay, assembled.coarsened)
+    return view
+
+
+def _assembled(facts: Facts, scope: Scope, detail: str, overlay: Overlay, closed: Collection[str]) -> Assembled:
     drawn = drawn_layers(facts, scope, detail)
     groups = {
         scope.stand_ins.get(index, index): number
@@ -57,10 +72,7 @@ def compose(
             view = assemble(facts, scope, pieces, detail, overlay, groups)
             if is_tractable(view):
                 break
-    if overlay.layers or overlay.modules or overlay.summed:
-        apply_marks(facts, scope, view, overlay)
-    write_margins(facts, scope, view, detail, overlay, coarsened=attempts > 1)
-    return view
+    return Assembled(facts.network, scope, pieces, detail, view, coarsened=attempts > 1)
 
 
 def _ever_coarser(

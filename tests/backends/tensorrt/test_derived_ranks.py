@@ -1,6 +1,7 @@
 """A rank that follows from another gives the bytes of one that is defined, checked and drawn whole."""
 
 import dataclasses
+import itertools
 from collections import Counter
 
 from derived_ranks import written, written_whole
@@ -11,6 +12,7 @@ from small_models import FIRST
 from trtllm_lens import BuildConfig, LensError, LLaMAForCausalLM
 from trtllm_lens.backends.tensorrt.frontends import build_request
 from trtllm_lens.graph.file import encode
+from trtllm_lens.render.view import DETAILS
 
 
 def networks(request, shortcuts=True):
@@ -60,8 +62,8 @@ def test_derived_networks_equal_whole_ones_over_layouts_quantization_and_lora():
 def test_every_file_equals_that_of_a_run_with_no_shortcut():
     requests = [request for request, _ in sharded_draws(range(100, 114))]
     assert len(requests) > 4
-    for request in requests:
-        assert written(request) == written_whole(request)
+    for request, detail in zip(requests, itertools.cycle(DETAILS)):
+        assert written(request, detail) == written_whole(request, detail)
 
 
 def test_a_stage_is_defined_once():

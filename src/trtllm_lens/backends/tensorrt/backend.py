@@ -42,6 +42,7 @@ class TensorrtBackend(Backend[BuildRequest, Build]):
     has_attention_dp = False
     has_pairs = False
     rules_explain_refusals = False
+    _latest: Build | None = None
 
     def read_request(self, source: Any, flags: Mapping[str, Any], gpu: Gpu | None, verbose: bool) -> BuildRequest:
         """A model that is named by a folder with weights is a checkpoint."""
@@ -75,7 +76,11 @@ class TensorrtBackend(Backend[BuildRequest, Build]):
         return candidates.offer(changes)
 
     def deployment_of(self, network: Network) -> Build:
-        return Build.of(network)
+        """Ranks that are derived from one another hold the very same configs, which are read once for them all."""
+        latest = self._latest
+        if not (latest and latest.is_recorded_by(network)):
+            latest = self._latest = Build.of(network)
+        return latest
 
     def requested(self, request: BuildRequest) -> Build | None:
         try:

@@ -143,6 +143,11 @@ class Build(Deployment):
     def stepping(self) -> Stepping:
         return Stepping(chunks_prompts=bool(self.flags and self.flags.use_paged_context_fmha))
 
+    def is_recorded_by(self, network: Network) -> bool:
+        """Whether it was read from the very configs that the network holds."""
+        is_same = self.model_config is network.model_config and self.build_config is network.build_config
+        return is_same and self.release == release_of(network.release)
+
     @property
     def family(self) -> str | None:
         """The embedded model's family, where the layers are known to follow from the config's sizes."""
