@@ -107,9 +107,9 @@ def test_several_errors_get_one_fix_that_clears_them_all():
     options = {"cache_transceiver_config": {"backend": "DEFAULT", "max_tokens_in_buffer": 4500}}
     errors = verdict(DENSE, tp_size=3, config=options, release="1.3.0rc3").errors
     [fix] = {error.fix for error in errors}
-    assert len(errors) > 1 and "--tp_size 2" in fix and "4512" in fix and fix.endswith("would pass these checks.")
+    assert len(errors) > 1 and "--tp_size 4" in fix and "4512" in fix and fix.endswith("would pass these checks.")
     options["cache_transceiver_config"]["max_tokens_in_buffer"] = 4512
-    assert verdict(DENSE, tp_size=2, config=options, release="1.3.0rc3").errors == []
+    assert verdict(DENSE, tp_size=4, config=options, release="1.3.0rc3").errors == []
 
 
 def test_a_plan_recommends_no_checkpoint_that_does_not_load(tmp_path):
