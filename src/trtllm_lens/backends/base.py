@@ -126,12 +126,14 @@ class Choice(NamedTuple):
     """What a plan has chosen for one deployment, where the user has not. Its YAML file would go into `folder`.
 
     `quant_algo` is None for the checkpoint's own. `role` is "prefill" or "decode" for a worker of a pair.
+    `prompt_len` is that of the prompts that it must read.
     """
 
     layout: Parallelism
     limits: Change
     quant_algo: str | None
     role: str
+    prompt_len: int
     folder: Path
 
 
@@ -228,6 +230,10 @@ class Backend(ABC, Generic[AnyRequest, AnyDeployment]):
 
     def check_together(self, reviews: Sequence[Review]) -> Iterable[Finding]:
         """Its own rules across the ranks."""
+        return ()
+
+    def check_pair(self, prefill: AnyDeployment, decode: AnyDeployment) -> Iterable[Finding]:
+        """What the settings tell of the cache's way from one worker to the other, where it `has_pairs`."""
         return ()
 
     def locate(self, facts: Facts, finding: Finding) -> Finding:

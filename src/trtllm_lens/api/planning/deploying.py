@@ -48,6 +48,7 @@ class _Stages:
     """The little that is kept of a network: its first rank in each pipeline stage."""
 
     line: Planned
+    prompt_len: int
     reviews: list[Review]
     timers: list[StepTimer]
     unloadable: list[Finding]  # Why the checkpoint does not load, or may not.
@@ -111,16 +112,18 @@ class Deployer:
                 )
             batch = smaller
 
+    def can_pair(self, prefill: Deployed, decode: Deployed) -> bool:
+        workers = (self.backend.requested(worker.line.request) for worker in (prefill, decode))
+        return not any(found.severity == "error" for found in self.policy.applied(self.backend.check_pair(*workers)))
+
     def _batch_held(self, batch: int, deployment: Deployment, verdict: Verdict) -> int:
         """The largest batch, up to this one, whose requests the memory should hold."""
         assert verdict.fit is not None
-        # A strict check wants room for a batch of the longest requests, and not just of these.
-        length = deployment.limits.max_seq_len if self.policy.strict else self.question.length
         has_state = any(rank.state_bytes for rank in verdict.memory)
         for size in (batch >> halvings for halvings in range(batch.bit_length() if has_state else 1)):
             limits = replace(deployment.limits, max_batch_size=size)
             memory = scaled_memory(verdict.memory, deployment, dataclasses.replace(deployment, limits=limits))
-            held = users_in_cache(memory, deployment, verdict.fit.gpu, length)
+            held = users_in_cache(memory, deployment, verdict.fit.gpu, self.question.length)
             if held is None or (held := held // deployment.parallelism.batches) >= size:
                 return size
             if held and not has_state:  # A recurrent state is reserved for the batch, so a smaller one frees memory.
@@ -140,7 +143,7 @@ class Deployer:
             code, reason = faults[0].code, faults[0].message
         elif held == 0:
             code, reason = "does-not-fit", f"{gpu.name} has no room for one sequence."
-        elif 0 < tokens < self.question.input_len and not deployment.stepping.chunks_prompts:
+        elif 0 < tokens < stages.prompt_len and not deployment.stepping.chunks_prompts:
             code, reason = "prompt-limit", f"With no chunked prefill, max_num_tokens {tokens} refuses every prompt."
         else:
             is_capped = is_capped or held is None or any(rank.state_bytes for rank in verdict.memory)
@@ -154,9 +157,10 @@ class Deployer:
         question, per_request = self.question, (self.flags.get("max_beam_width") or 1) * (1 + self._drafts)
         if tokens := self.fixed.get("max_num_tokens"):
             batch = min(batch, max(tokens // per_request, 1))
-        tokens = max(_USUAL_TOKENS, batch * per_request + (0 if role == "decode" else question.input_len))
+        prompt_len = 0 if role == "decode" else question.input_len
+        tokens = max(_USUAL_TOKENS, batch * per_request + prompt_len)
         limits = Change(max_batch_size=batch, max_seq_len=question.length, max_num_tokens=tokens)
-        return Choice(layout, limits, algo, role, question.options_dir)
+        return Choice(layout, limits, algo, role, prompt_len, question.options_dir)
 
     def _stages(self, choice: Choice, gpu: Gpu) -> _Stages | LensError:
         key = choice, (gpu.sm, gpu.nvlink_domain) if self.backend.follows_gpu else None
@@ -179,7 +183,7 @@ class Deployer:
         self.title = self.title or f"{model.architecture}, {model.blocks} blocks"
         self.frontend = self.frontend or result.source
         unloadable = [found for found in result.verdict.findings if _keeps_from_loading(found)]
-        return _Stages(line, reviews, [report.visited for report in result.ranks], unloadable)
+        return _Stages(line, choice.prompt_len, reviews, [report.visited for report in result.ranks], unloadable)
 
     def _note(self, notes: Sequence[Note]) -> None:
         """Of the settings that the user gave, and of the model. The search answers for its own."""

@@ -117,8 +117,9 @@ class PlanSearch:
                 if isinstance(outcome := self.deployer.deploy(layout, algo, gpu, role), Deployed):
                     found.append(outcome)
         for decode in workers["decode"]:
+            partners = [prefill for prefill in workers["prefill"] if self.deployer.can_pair(prefill, decode)]
             for users in self.question.concurrencies:
-                plans = [plan for prefill in workers["prefill"] for plan in self._counted(prefill, decode, users)]
+                plans = [plan for prefill in partners for plan in self._counted(prefill, decode, users)]
                 yield from ranked(plans, self.question)[:1]
 
     def _counted(self, prefill: Deployed, decode: Deployed, users: int) -> Iterator[Plan]:

@@ -16,6 +16,7 @@ from trtllm_lens.backends.pytorch.frontends import recording_frontend
 from trtllm_lens.backends.pytorch.fusions import RULES
 from trtllm_lens.backends.pytorch.memory import check_state_alone, measure_recorded
 from trtllm_lens.backends.pytorch.omissions import find_omissions
+from trtllm_lens.backends.pytorch.pair import check_pair
 from trtllm_lens.backends.pytorch.planning import fixed_settings, planned_line
 from trtllm_lens.backends.pytorch.releases import is_same, named_release
 from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
@@ -118,6 +119,9 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
 
     def left_out(self, network: Network, deployment: Serving) -> tuple[str, ...]:
         return tuple(omission.what for omission in find_omissions(network, deployment))
+
+    def check_pair(self, prefill: Serving, decode: Serving) -> Iterable[Finding]:
+        return check_pair(prefill, decode, (), ())
 
     def locate(self, facts: Facts, finding: Finding) -> Finding:
         """A rule names a kind of module. The finding gets the name that this model gives it."""

@@ -15,6 +15,7 @@ from trtllm_lens.backends.pytorch.flags import FLAG_OF_OPTION
 from trtllm_lens.backends.pytorch.keywords import split_keywords
 from trtllm_lens.backends.pytorch.line import overlaid, written_options
 from trtllm_lens.backends.pytorch.options import lookup, with_options
+from trtllm_lens.backends.pytorch.pair import in_role
 from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
 from trtllm_lens.backends.pytorch.rules import check_deployment, error_codes
 from trtllm_lens.errors import InputError
@@ -57,7 +58,6 @@ def planned_line(source: Any, flags: Mapping[str, Any], choice: Choice, gpu: Gpu
             added = added.then(_open_in(users, options))
     laid_out = users.changed(added)
     added = added.then(_open_in(users, needed_options(laid_out, error_codes(laid_out))))
-    added = added.then(_for_long_prompts(users.changed(added), users))
 
     line, keywords = split_keywords(flags)
     written, file = written_options(line.pop("config", None), users.release)[:2]
@@ -81,7 +81,13 @@ def planned_line(source: Any, flags: Mapping[str, Any], choice: Choice, gpu: Gpu
     remark = f"with a checkpoint that has no {' or '.join(plain)}" if plain else ""
     start = ["trtllm-serve", model_word(source), *(word for value in line.pop("set", ()) for word in ("--set", value))]
     command = command_line(start, {**line, "config": file}, _OF_THE_CHECKPOINT, remark)
-    return Planned(request, command, with_options({}, keys), file if text else None, text)
+    return Planned(
+        in_role(request, choice.role) if choice.role else request,
+        command,
+        with_options({}, keys),
+        file if text else None,
+        text,
+    )
 
 
 def _read(source: Any, flags: Mapping[str, Any], gpu: Gpu) -> ServeRequest:
@@ -116,15 +122,10 @@ def _options(users: Serving, choice: Choice, flags: Mapping[str, Any]) -> Iterat
     is_dealt = choice.layout.enable_attention_dp
     if users.model.experts and users.gpu.sm in (100, 103) and users.expert_backend == "CUTLASS" and not is_dealt:
         yield {"moe_config.backend": "TRTLLM"}
+    tokens = users.options.max_num_tokens or choice.limits["max_num_tokens"]
+    if tokens < choice.prompt_len:
+        yield {"enable_chunked_prefill": True}
     if choice.role:
         yield {"cache_transceiver_config": {"backend": "DEFAULT"}}
     if choice.role == "prefill":
         yield {"disable_overlap_scheduler": True}
-
-
-def _for_long_prompts(deployment: Serving, users: Serving) -> Change:
-    """Chunked prefill, or else a larger step, where the server would refuse a prompt that `max_seq_len` allows."""
-    faults = _faults(deployment)
-    cures = ({"enable_chunked_prefill": True}, {"max_num_tokens": deployment.limits.max_seq_len})
-    changes = (_open_in(users, cure) for cure in cures if "prompt-limit" in faults)
-    return next((change for change in changes if _faults(deployment.changed(change)) < faults), Change())
