@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from trtllm_lens.analysis.diff.change import NetworkChange
@@ -75,7 +76,7 @@ def _operator_changes(changes: list[Repeated]) -> list[Repeated]:
 
 
 def _compare_step(old: Network, new: Network, shapes: bool) -> Pair:
-    if (old.layers, old.tensors, old.inputs, old.outputs) == (new.layers, new.tensors, new.inputs, new.outputs):
+    if _has_same_graph(old, new):
         return Pair(old, new, fold_repeats(table_changes(old, new, ())), (totals(old),) * 2)
     comparison = LayerComparison(Skeleton(old, shapes), Skeleton(new, shapes))
     changes = [*input_changes(comparison), *comparison.changes(), *output_changes(comparison)]
@@ -89,7 +90,7 @@ def compare_ranks(old: Side, new: Side, shapes: bool) -> Difference:
     shared = [(old.networks[rank], new.networks[rank]) for rank in old.networks if rank in new.networks]
     if not (shared or are_lone):
         raise InputError(f"{old.label} and {new.label} have no rank in common. Name a file in each.")
-    pairs = (compare_networks(*networks, shapes) for networks in shared or [(old.first, new.first)])
+    pairs = _compared(shared or [(old.first, new.first)], shapes)
     difference = Difference(first := next(pairs))
     difference.add(first)
     for pair in pairs:
@@ -97,6 +98,27 @@ def compare_ranks(old: Side, new: Side, shapes: bool) -> Difference:
     if not (old.is_one_file or new.is_one_file):
         _add_lone_ranks(difference, old, new)
     return difference
+
+
+def _compared(ranks: Iterable[tuple[Network, Network]], shapes: bool) -> Iterator[Pair]:
+    """The ranks of a stage often run the very same layers, which are then compared once."""
+    pair = None
+    for old, new in ranks:
+        if pair and _runs_alike(pair.old, old) and _runs_alike(pair.new, new):
+            pair = replace(pair, old=old, new=new)
+        else:
+            pair = compare_networks(old, new, shapes)
+        yield pair
+
+
+def _runs_alike(first: Network, second: Network) -> bool:
+    if first.generation and second.generation:
+        return _has_same_graph(first, second) and _has_same_graph(first.generation, second.generation)
+    return not (first.generation or second.generation) and _has_same_graph(first, second)
+
+
+def _has_same_graph(old: Network, new: Network) -> bool:
+    return (old.layers, old.tensors, old.inputs, old.outputs) == (new.layers, new.tensors, new.inputs, new.outputs)
 
 
 def _add_lone_ranks(difference: Difference, old: Side, new: Side) -> None:
