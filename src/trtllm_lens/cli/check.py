@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.backends.tensorrt.flags import add_model_flags, model_flags
+from trtllm_lens.cli.either_backend import add_serve_flags, serve_flags
 from trtllm_lens.cli.shared_flags import (
     add_cache_flag,
     add_check_flags,

@@ -52,14 +52,16 @@ class FileTemplate:
 
     def __init__(self, network: Network, gaps: Sequence[int]) -> None:
         self._gaps = gaps
+        self._own = [(network.layers[gap], _raw(_spell_layer(network.layers[gap]))) for gap in gaps]
         self._fields = {name: _raw(getattr(network, name)) for name in ("modules", "tensors", "inputs")}
         bounds = itertools.pairwise([-1, *gaps, len(network.layers)])
         self._between = [_raw_layers(network.layers[after + 1 : before]) for after, before in bounds]
 
     def encode(self, network: Network) -> bytes:
         layers: list[Any] = list(self._between[0])
-        for gap, following in zip(self._gaps, self._between[1:], strict=True):
-            layers += [_spell_layer(network.layers[gap]), *following]
+        for gap, (own, encoded), following in zip(self._gaps, self._own, self._between[1:], strict=True):
+            layers.append(encoded if network.layers[gap] is own else _spell_layer(network.layers[gap]))
+            layers += following
         return _file_of(replace(_spell_network(replace(network, layers=())), layers=layers, **self._fields))
 
 

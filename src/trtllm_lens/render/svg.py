@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from html import escape
 
 from trtllm_lens.render import theme
@@ -11,7 +12,7 @@ from trtllm_lens.render.geometry import Curve, Rect, crossings
 from trtllm_lens.render.layout import NODE_PADDING, Layout, Route, badge_width, lay_out
 from trtllm_lens.render.overlay import Mark
 from trtllm_lens.render.theme import Font, Look
-from trtllm_lens.render.view import Box, Edge, Node, View
+from trtllm_lens.render.view import Box, Node, View
 
 _PAGE_MARGIN = 28
 _MIN_WIDTH = 720
@@ -57,7 +58,7 @@ def graph_elements(view: View, layout: Layout) -> Iterator[str]:
         yield _frame(box, layout.rects[box.id], depths[box.id])
     labelled = set()
     for edge, route in zip(view.edges, layout.routes, strict=True):
-        yield _edge(edge, route, route.label not in labelled)
+        yield _edge(edge.source, edge.target, edge.label, route, route.label not in labelled)
         labelled.add(route.label)
     curves = [curve for route in layout.routes for curve in (route.trunk, route.branch)]
     for box in view.boxes:
@@ -66,6 +67,7 @@ def graph_elements(view: View, layout: Layout) -> Iterator[str]:
         yield _node(node, layout.rects[node.id])
 
 
+@lru_cache(maxsize=1024)  # The ranks of a stage have nearly the same picture.
 def svg_text(text: str, x: float, y: float, font: Font, colour: str, extra: str = "") -> str:
     style = (' font-weight="bold"' if font.bold else "") + (' font-style="italic"' if font.italic else "")
     content = escape(text, quote=False)
@@ -106,7 +108,8 @@ def _node(node: Node, rect: Rect) -> str:
     return "".join(parts) + "</g>"
 
 
-def _edge(edge: Edge, route: Route, labelled: bool) -> str:
+@lru_cache(maxsize=256)
+def _edge(source: str, target: str, text: str, route: Route, labelled: bool) -> str:
     def path(curve: Curve) -> str:
         start, *rest = (f"{x:.1f} {y:.1f}" for x, y in curve.points)
         return f"M{start}C{' '.join(rest)}"
@@ -117,12 +120,12 @@ def _edge(edge: Edge, route: Route, labelled: bool) -> str:
     line, label = path(route.branch), ""
     if labelled:
         line = path(route.trunk) + line
-        if not edge.label:
+        if not text:
             line += f"M{route.label.x + route.label.width / 2:.1f} {route.label.y:.1f}v{route.label.height}"
         middle, baseline = route.label.x + route.label.width / 2, route.label.y + route.label.height / 2 + 3.5
-        label = svg_text(edge.label, middle, baseline, theme.EDGE_FONT, theme.SOFT_INK, ' text-anchor="middle"')
+        label = svg_text(text, middle, baseline, theme.EDGE_FONT, theme.SOFT_INK, ' text-anchor="middle"')
     return (
-        f'<g class="edge" data-source="{edge.source}" data-target="{edge.target}">'
+        f'<g class="edge" data-source="{source}" data-target="{target}">'
         f'<path d="{line}" fill="none" stroke="{theme.WIRE}" stroke-width="1.3"/>'
         f'<path d="{head}" fill="{theme.WIRE}"/>{label}</g>'
     )

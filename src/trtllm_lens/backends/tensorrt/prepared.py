@@ -6,7 +6,6 @@ import dataclasses
 from collections.abc import Collection, Sequence
 
 from trtllm_lens.backends.base import Built, Prepared
-from trtllm_lens.backends.tensorrt.checkpoint.check import check_shards
 from trtllm_lens.backends.tensorrt.config.effects import idle_settings, with_reason
 from trtllm_lens.backends.tensorrt.config.model import PretrainedConfig
 from trtllm_lens.files import StrPath
@@ -35,6 +34,8 @@ class PreparedBuild(Prepared):
             return ShardCheck()
         if self.model_config is None:
             return ShardCheck(not_checked=(f"The weights in {self.checkpoint}: only TensorRT-LLM reads its config.",))
+        from trtllm_lens.backends.tensorrt.checkpoint.check import check_shards
+
         return check_shards(self.checkpoint, self.model_config)
 
 

@@ -12,7 +12,6 @@ from trtllm_lens.backends.tensorrt.checkpoint.tying import is_tied_by_shards
 from trtllm_lens.backends.tensorrt.config.conversion import idle_options, reconverted
 from trtllm_lens.backends.tensorrt.config.fields import ConfigFields
 from trtllm_lens.backends.tensorrt.config.model import PretrainedConfig, asks_for_tying
-from trtllm_lens.backends.tensorrt.huggingface.convert import convert
 from trtllm_lens.errors import InputError
 from trtllm_lens.files import read_json_object
 from trtllm_lens.releases import DEFAULT_RELEASE, Release, is_followed, release_of, require_architecture
@@ -119,6 +118,8 @@ def _from_fields(fields: ConfigFields, modelopt_file: Path | None, options: Mapp
         return Source(config, notes)
     if not is_hugging_face(fields.data):
         return Source(PretrainedConfig.from_fields(fields))
+    from trtllm_lens.backends.tensorrt.huggingface.convert import convert
+
     modelopt = None
     if modelopt_file and os.path.exists(modelopt_file):
         modelopt = ConfigFields(read_json_object(modelopt_file), str(modelopt_file), release=fields.release)
