@@ -1,19 +1,12 @@
 """Draw and check every published config from its transformers definition. The figures are in docs/validation.md.
 
-python benchmarks/any_model.py SHARED [--pictures DIR]     the models, and the references, in one process
-python benchmarks/any_model.py SHARED --time NAME ...      8 ranks with pictures, against importing the model
+python benchmarks/any_model.py SHARED [--pictures DIR]
 
 SHARED holds models/, with its facts.json, and reference-pytorch/.
 """
 
 import argparse
 import json
-import os
-import resource
-import subprocess
-import sys
-import tempfile
-import time
 from collections import Counter
 from pathlib import Path
 
@@ -87,50 +80,10 @@ def sweep_references(shared):
         print(path.stem, f"{ratio:.4f}", collectives(ours), collectives(theirs), sep=" | ", flush=True)
 
 
-def seconds(command):
-    """Wall time, CPU time with the child's, and the largest process's peak in MB."""
-    before, start = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    peak = 0
-    while process.poll() is None:
-        peak = max(peak, resident_megabytes(process.pid))
-        time.sleep(0.1)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.perf_counter() - start, sum(after[:2]) - sum(before[:2]), peak
-
-
-def resident_megabytes(pid):
-    """Of a process and its children, on Linux."""
-    try:
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    except OSError:
-        return 0
-    return pages * os.sysconf("SC_PAGE_SIZE") // 10**6 + sum(map(resident_megabytes, children))
-
-
-def time_models(shared, names):
-    print("model | import: wall, CPU | 8 ranks: wall, CPU | ratio of CPU times | MB")
-    for name in names:
-        folder = shared / "models" / name
-        architecture = json.loads((folder / "config.json").read_text())["architectures"][0]
-        base = seconds([sys.executable, "-c", f"import torch, transformers; transformers.{architecture}"])
-        with tempfile.TemporaryDirectory() as output:
-            flags = ["--frontend", "transformers", "--tp_size", "8", "--gpu", GPU, "--output_dir", output]
-            ours = seconds([sys.executable, "-m", "trtllm_lens", "trtllm-serve", str(folder), *flags])
-            assert Path(output, "rank7.svg").exists()
-        times = (f"{wall:.1f} s, {cpu:.1f} s" for wall, cpu, _ in (base, ours))
-        print(name, *times, f"{ours[1] / base[1]:.2f}", ours[2], sep=" | ", flush=True)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("shared", type=Path)
     parser.add_argument("--pictures", type=Path)
-    parser.add_argument("--time", nargs="+", metavar="NAME")
     args = parser.parse_args()
-    if args.time:
-        time_models(args.shared, args.time)
-    else:
-        sweep_models(args.shared, args.pictures)
-        sweep_references(args.shared)
+    sweep_models(args.shared, args.pictures)
+    sweep_references(args.shared)

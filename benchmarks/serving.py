@@ -1,4 +1,4 @@
-"""`trtllm-lens trtllm-serve` on DeepSeek-V3 at TP8 and EP8, with pictures, against importing that release alone.
+"""`trtllm-lens trtllm-serve` on a model at TP8, with pictures and no cache, against importing the front end alone.
 
 The target is under three times the import, and under 1 GB.
 """
@@ -6,12 +6,13 @@ The target is under three times the import, and under 1 GB.
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 from pathlib import Path
 
 from measure import lens, measure, report
 
-IMPORT = """
+IMPORT_RELEASE = """
 import gc, os, pathlib, sys
 gc.disable()
 from trtllm_lens.spec.gpus import find_gpu
@@ -22,21 +23,27 @@ os._exit(0)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("source", type=Path, help="a checkout of TensorRT-LLM")
-    parser.add_argument("model", type=Path, help="a folder with DeepSeek-V3's config.json")
+    parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags, such as --ep_size 8, are passed on.")
+    parser.add_argument("model", type=Path, help="a folder with a config.json, such as DeepSeek-V3's")
+    parser.add_argument("--trtllm-source", type=Path, help="a checkout of TensorRT-LLM, in place of transformers")
     parser.add_argument("--runs", type=int, default=3)
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
 
-    source = args.source.resolve()
-    line = ["trtllm-serve", args.model.resolve(), "--tp_size", "8", "--ep_size", "8", "--gpu", "H200"]
-    alone = measure([sys.executable, "-c", IMPORT, source], args.runs)
-    report("Importing the release", alone)
-    whole = measure(lens(*line, "--trtllm-source", source), args.runs)
+    line = ["trtllm-serve", args.model.resolve(), "--tp_size", 8, "--gpu", "H200", "--no_cache", *flags]
+    if args.trtllm_source:
+        imports = [IMPORT_RELEASE, args.trtllm_source.resolve()]
+        line += ["--trtllm-source", args.trtllm_source.resolve()]
+    else:
+        architecture = json.loads((args.model / "config.json").read_text())["architectures"][0]
+        imports = ["import sys, torch, transformers; getattr(transformers, sys.argv[1])", architecture]
+        line += ["--frontend", "transformers"]
+    alone = measure([sys.executable, "-c", *imports], args.runs)
+    report("Importing the front end", alone)
+    whole = measure(lens(*line), args.runs)
     ratios = (
         f"{whole.seconds / alone.seconds:.1f}× the import, {whole.cpu_seconds / alone.cpu_seconds:.1f}× in CPU time"
     )
-    report("DeepSeek-V3, 8 ranks", whole, ratios)
+    report(f"{args.model.name}, 8 ranks", whole, ratios)
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def check(
 
     `source` is a model, as `parallel_build` takes it, or saved networks: a folder, a file, or a list of those.
     `flags` are the command's, such as `tp_size=4` or `reduce_fusion=True`, or the keywords of TensorRT-LLM's
-    `LLM(...)`. `workers=None` is one for each core.
+    `LLM(...)`. `workers=None` is as many as pay, up to one a core.
     With `input_len`, `output_len` and `concurrency` among them, the result has `times`.
     With `prefill_config` and `decode_config`, it is a `PairResult`.
     `progress` is called with the number of ranks that are done, and of all.
