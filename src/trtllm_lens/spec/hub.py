@@ -36,18 +36,16 @@ def find_config(
     if not _ID.fullmatch(name) or name.lower().endswith(".json"):
         return None
     owner, slash, _ = name.partition("/")
-    if not slash or os.path.exists(owner):
-        if (cached := _cached(name)) or slash:
+    if not slash or (os.path.exists(owner) and revision is None):  # Whoever names a revision means the hub.
+        if (cached := _cached(name, revision)) or slash:
             return cached
         raise NotFound(f"{name}: no such file or folder. Check the path, or give a hub id as OWNER/NAME.")
     try:
         path = _download(name, CONFIG, revision=revision)
     except (OSError, ValueError) as error:
-        raise NotFound(f"{name}: no such file or folder, and {_reason(error)}") from None
+        raise NotFound(f"{name}: no such file or folder, and {_reason(error, revision)}") from None
     try:
-        _download(
-            name, MODELOPT_CONFIG, revision=revision
-        )  # Many ModelOpt exports state their quantization only there.
+        _download(name, MODELOPT_CONFIG, revision=revision)  # Many ModelOpt exports state their format only there.
     except (OSError, ValueError) as error:
         if not _is_absent(error) and not _states_quantization(read_json_object(path)):
             _doubt_quantization(name, path, error, tell)
@@ -97,9 +95,9 @@ def _cause(error: Exception) -> str:
     return str(error.__cause__ or error).strip().partition("\n")[0][:160]
 
 
-def _cached(name: str) -> Path | None:
+def _cached(name: str, revision: str | None) -> Path | None:
     try:
-        return _download(name, CONFIG, local_files_only=True)
+        return _download(name, CONFIG, local_files_only=True, revision=revision)
     except (OSError, ValueError):
         return None
 
@@ -116,21 +114,26 @@ def _download(name: str, file: str, local_files_only: bool = False, revision: st
         raise OSError(str(error)) from error
 
 
-def _reason(error: Exception) -> str:
+def _reason(error: Exception, revision: str | None) -> str:
     from huggingface_hub import constants, errors
 
+    if any(isinstance(cause, errors.RevisionNotFoundError) for cause in (error, error.__cause__)):
+        return f"that model on the Hugging Face hub has no revision {str(revision)[:60]}. Check --revision."
     if isinstance(error, errors.GatedRepoError):
         return "that model on the Hugging Face hub is gated. Accept its terms there, then set HF_TOKEN."
     if isinstance(error, errors.RepositoryNotFoundError):
         return "no such model on the Hugging Face hub. Check the path or the id; a private model needs HF_TOKEN."
     if isinstance(error, errors.HFValidationError):
         return "it is no valid hub id. Check the path or the id."
+    if constants.HF_HUB_OFFLINE and revision:
+        return f"the Hugging Face cache has no revision {revision[:60]} of it. Check --revision, or leave offline mode."
     if constants.HF_HUB_OFFLINE:
         return "no such model in the Hugging Face cache. Check the path or the id, or leave offline mode."
     if _is_absent(error):
         return f"that model on the Hugging Face hub has no {CONFIG}. Name a model in transformers' format."
     cause = _cause(error)
-    return f"the Hugging Face hub did not give its {CONFIG} ({cause}). Check the path or the id, and the connection."
+    suspects = f"--revision {revision[:60]}, the id" if revision else "the path or the id,"
+    return f"the Hugging Face hub did not give its {CONFIG} ({cause}). Check {suspects} and the connection."
 
 
 def config_file(source: str | os.PathLike[str], notes: list[Note]) -> tuple[Path, str]:
