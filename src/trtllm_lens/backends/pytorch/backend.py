@@ -38,6 +38,7 @@ from trtllm_lens.spec.gpus import GPUS, USUAL_GPUS, Gpu
 _KINDS = {ATTENTION: OpKind.ATTENTION, EXPERTS: OpKind.EXPERTS, MIXER: OpKind.RECURRENCE, MLP: OpKind.GEMM}
 _NOT_IN_DEFINITION = {
     "left_out": "The weights and activations of all but the text model",
+    "encoders": "The activations of these, and whether their weights are split or quantized, as they are not here",
     "kept_whole": "Whether TensorRT-LLM would split these, which are counted whole on each rank",
 }
 _GPU_CODES = ("gpu-lacks-kernel", "expert-backend", "fp8-fmha", "fmha-fallback")
@@ -189,7 +190,7 @@ def _with_some_fix(findings: Iterable[Finding]) -> list[Finding]:
 def _idle_windows(network: Network, deployment: Serving) -> Iterator[Finding]:
     longest = deployment.limits.max_seq_len
     windows = {cache.window for cache in network.caches if cache.window and cache.window < longest}
-    if windows and not deployment.options.kv_cache_config.max_attention_window:
+    if windows and not (deployment.options.kv_cache_config.max_attention_window or deployment.follows_windows):
         message = f"Some blocks attend to only {min(windows)} tokens, but their KV cache keeps all {longest}."
         fix = "kv_cache_config.max_attention_window lists each block's window, and repeats as far as needed."
         yield Finding("window-unused", "note", ATTENTION, message, fix)

@@ -20,7 +20,7 @@ from trtllm_lens.errors import InputError
 from trtllm_lens.graph.network import Network
 from trtllm_lens.spec.deployment import KV_FRACTION, Change, Deployment, Stepping
 from trtllm_lens.spec.gpus import GPUS, Gpu, find_gpu
-from trtllm_lens.spec.model import ModelSpec, overridden
+from trtllm_lens.spec.model import ModelSpec, overridden, text_config
 from trtllm_lens.spec.quantization import MXFP4, NVFP4, Quantization
 from trtllm_lens.spec.validation import convert
 
@@ -33,6 +33,7 @@ MIXER = "model.layers.*.mixer"
 
 _MLP_NAMES = ("mlp", "ffn", "feed_forward", "mixer", "block_sparse_moe")
 _GROUP, _NVFP4_GROUP = 128, 16  # The values that share a scale, where the checkpoint does not say.
+_STATE_DTYPES = ("float16", "bfloat16", "float32")
 _KV_ALGOS = {"fp8": "FP8", "fp8_ds_mla": "FP8", "nvfp4": NVFP4}
 
 
@@ -138,6 +139,7 @@ class Serving(Deployment):
             "kv_cache_config.free_gpu_memory_fraction": self.cache.fraction,
             "kv_cache_config.enable_block_reuse": self.reuses_blocks,
             "kv_cache_config.dtype": self.kv_cache_algo.lower() or "auto",
+            "kv_cache_config.mamba_ssm_cache_dtype": self.state_dtype or "auto",
         }
         if self.model.experts:
             derived["moe_tensor_parallel_size"], derived["moe_expert_parallel_size"] = parallelism.expert_split
@@ -165,6 +167,25 @@ class Serving(Deployment):
     @property
     def kv_cache_algo(self) -> str:
         return _KV_ALGOS.get(self.options.kv_cache_config.dtype, self.quantization.kv_cache_algo)
+
+    @property
+    def state_dtype(self) -> str:
+        """The type of a recurrent state. It is empty where that is the model's own."""
+        if (chosen := self.options.kv_cache_config.mamba_ssm_cache_dtype) != "auto":
+            return chosen
+        stored = text_config(overridden(self.model_config, self.options.model_kwargs)).get("mamba_ssm_cache_dtype")
+        return stored if self.release.reads_state_dtype and stored in _STATE_DTYPES else ""
+
+    @property
+    def follows_windows(self) -> bool:
+        """Whether each block's cache keeps only the window that the model's config gives that block."""
+        cache, release, architecture = self.options.kv_cache_config, self.release, self.model.architecture
+        if cache.max_attention_window:
+            return False
+        has_v2 = cache.use_kv_cache_manager_v2
+        if has_v2 == "auto":
+            has_v2 = architecture in release.v2_architectures
+        return architecture in release.windowed_architectures or (release.v2_follows_windows and has_v2 is True)
 
     @property
     def attention_algo(self) -> str:

@@ -11,7 +11,14 @@ from typing import Any
 
 from trtllm_lens.backends.base import Frontend, MissingFrontend, Prepared, Request
 from trtllm_lens.backends.pytorch.flags import CODE_FLAG
-from trtllm_lens.backends.pytorch.releases import ServeRelease, chosen_release, is_same
+from trtllm_lens.backends.pytorch.releases import (
+    ServeRelease,
+    chosen_release,
+    is_same,
+    later_releases,
+    may_be_later,
+    perhaps,
+)
 from trtllm_lens.backends.pytorch.upstream.architectures import registered_architectures
 from trtllm_lens.errors import BuildError, InputError, NotFound, Unsupported
 from trtllm_lens.graph.network import DEFINITION
@@ -104,9 +111,12 @@ def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | No
         return None
     if architecture in (registered or release.architectures):
         return Note("frontend", "routine", f"{release} serves {architecture}.{_own_code_hint(flags, installation)}")
-    later = "" if registered else " Later releases are not known here."
-    message = f"{release} does not serve {architecture or 'this model'}, so this shows how it would be sharded.{later}"
-    return Note("frontend", "caution" if installation else "derived", message)
+    is_in_doubt = not registered and (may_be_later(release) or architecture in perhaps(release).architectures)
+    verb = "is not known to" if is_in_doubt else "does not"
+    message = f"{release} {verb} serve {architecture or 'this model'}, so this shows how it would be sharded."
+    if later := next((other for other in later_releases(release) if architecture in other.architectures), None):
+        message += f" It came by {later.version}."
+    return Note("frontend", "derived" if is_in_doubt else "caution", message)
 
 
 def _copy_of(release: ServeRelease, flags: Mapping[str, Any]) -> Installation | None:

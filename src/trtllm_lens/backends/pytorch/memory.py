@@ -45,7 +45,7 @@ def measure_recorded(facts: Facts, deployment: Serving) -> Memory:
         logits_bytes=is_last_stage * rows * deployment.model.vocab_size * _LOGIT,
         pools=pools,
         state_bytes=state * state_slots(deployment),
-        buffers=tuple(_buffers(deployment, pools)),
+        buffers=(*_encoders(network, deployment), *_buffers(deployment, pools)),
         uncounted=tuple(x.what for x in find_omissions(network, deployment) if x.changes_memory),
     )
 
@@ -75,16 +75,11 @@ def state_slots(deployment: Serving) -> int:
 
 def predicted_state_bytes(deployment: Serving) -> int:
     """The recurrent state of an average stage, from the config alone."""
-    parallelism = deployment.parallelism
-    recurrence, options = deployment.model.recurrence, deployment.options
+    parallelism, recurrence = deployment.parallelism, deployment.model.recurrence
     if not recurrence:
         return 0
-    scan = (
-        recurrence.heads
-        * recurrence.head_size
-        * recurrence.state_size
-        * (4 if options.kv_cache_config.mamba_ssm_cache_dtype == "float32" else 2)
-    )
+    shape = recurrence.heads, recurrence.head_size, recurrence.state_size
+    scan = byte_size(deployment.state_dtype or "bfloat16", shape)
     block = scan + recurrence.conv_width * (recurrence.kernel - 1) * _ITEM
     return (
         len(recurrence.blocks) * block * state_slots(deployment) // (parallelism.attention_ranks * parallelism.pp_size)
@@ -92,15 +87,23 @@ def predicted_state_bytes(deployment: Serving) -> int:
 
 
 def cache_pools(network: Network, deployment: Serving) -> tuple[CachePool, ...]:
-    """A pool for each window. The model's own window saves nothing until max_attention_window repeats it."""
-    windows = deployment.options.kv_cache_config.max_attention_window or (deployment.limits.max_seq_len,)
+    """A pool for each window. The model's own window saves nothing, unless the release follows it."""
+    longest, follows_windows = deployment.limits.max_seq_len, deployment.follows_windows
+    windows = deployment.options.kv_cache_config.max_attention_window or (longest,)
     pools: Counter[int] = Counter()
     for cache in network.caches:
         if cache.per == "token":
-            pools[min(windows[cache.block % len(windows)], deployment.limits.max_seq_len)] += byte_size(
-                cache.dtype, cache.shape
-            )
+            window = cache.window if follows_windows else windows[cache.block % len(windows)]
+            pools[min(window or longest, longest)] += byte_size(cache.dtype, cache.shape)
     return tuple(CachePool(window, size) for window, size in sorted(pools.items()) if size)
+
+
+def _encoders(network: Network, deployment: Serving) -> tuple[MemoryPart, ...]:
+    """Every rank loads a multimodal model's encoders, which no recording of a text step shows."""
+    size = (network.build_config or {}).get("encoder_bytes")
+    if isinstance(size, int) and size > 0 and not deployment.options.disable_mm_encoder:
+        return (MemoryPart("encoders' weights", size),)
+    return ()
 
 
 def _bytes(tensor: Tensor, tokens: int) -> int:

@@ -34,6 +34,7 @@ class KvCacheOptions(Struct, frozen=True):
     max_attention_window: _Counts | None = None
     enable_block_reuse: bool = True
     tokens_per_block: Count = 32
+    use_kv_cache_manager_v2: bool | Literal["auto"] = "auto"
     mamba_ssm_cache_dtype: Literal["auto", "float16", "bfloat16", "float32"] = "auto"
 
 
@@ -77,6 +78,7 @@ class Options(Struct, frozen=True):
     max_seq_len: Count | None = None
     max_beam_width: Count | None = None
     enable_chunked_prefill: bool = False
+    disable_mm_encoder: bool = False
     attn_backend: str = "TRTLLM"
     kv_cache_config: KvCacheOptions = KvCacheOptions()
     moe_config: MoeOptions = MoeOptions()

@@ -17,7 +17,7 @@ class DefinitionFacts(msgspec.Struct, frozen=True):
     """What the layers do not show. Modules are given by path.
 
     `matrices` are the modules whose weights can be quantized, and `plan` is the model's own for tensor parallelism.
-    `left_out` are the parts of a multimodal model that text does not pass through.
+    `left_out` are the parts of a multimodal model that text does not pass through, and `encoder_bytes` their size.
     """
 
     library: str
@@ -28,6 +28,7 @@ class DefinitionFacts(msgspec.Struct, frozen=True):
     stored_names: dict[str, str]
     plan: dict[str, str]
     left_out: tuple[str, ...]
+    encoder_bytes: int
 
 
 class Dataflow:

@@ -133,8 +133,7 @@ class DefinitionBuild(Prepared):
                 undrawn = str(error).rstrip(".")
         if parallelism.pp_size > 1:
             network = stage_network(network, stages, stage)
-        state_dtype = deployment.options.kv_cache_config.mamba_ssm_cache_dtype
-        caches = tuple(find_caches(network.layers, dtype, dtype if state_dtype == "auto" else state_dtype))
+        caches = tuple(find_caches(network.layers, dtype, deployment.state_dtype or dtype))
         most = deployment.limits.max_num_tokens
         profile = Profile((1, 1), (1, min(STEP_TOKENS, most)), (1, most))
         return replace(
@@ -188,7 +187,9 @@ class DefinitionBuild(Prepared):
             "options": dict(deployment.stated),
             "server_options": deployment.server_options,
             "in_file": list(deployment.in_file),
-            "left_out": list(model.facts.left_out),
+            "left_out": [] if model.facts.encoder_bytes else list(model.facts.left_out),
+            "encoders": list(model.facts.left_out) if model.facts.encoder_bytes else [],
+            "encoder_bytes": model.facts.encoder_bytes,
             "kept_whole": model.kept_whole if deployment.parallelism.attention_ranks > 1 else [],
         }
 
@@ -233,5 +234,6 @@ def _stand_in(model: DefinedModel, architecture: str) -> Iterator[Note]:
 
 def _left_out(model: DefinedModel) -> Iterator[Note]:
     if parts := model.facts.left_out:
-        message = f"Only the text model is drawn and counted. Left out, with their weights: {', '.join(parts)}."
+        weights = "though their weights are counted" if model.facts.encoder_bytes else "with their weights"
+        message = f"Only the text model is drawn. Left out, {weights}: {', '.join(parts)}."
         yield Note("frontend", "derived", message)

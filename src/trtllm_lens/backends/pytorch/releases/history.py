@@ -170,6 +170,7 @@ HISTORY = (
         maybe_since="1.2.0rc1",
         checkpoint_formats={"compressed-tensors FP8 per channel", "compressed-tensors FP8 per block"},
     ),
+    Differences("1.3.0rc6", maybe_since="1.3.0rc5", reads_state_dtype=True),  # 11582
     Differences(  # 11035
         "1.3.0rc7",
         maybe_since="1.3.0rc4",
@@ -190,6 +191,7 @@ HISTORY = (
             Exaone4_5_ForConditionalGeneration Gemma4ForCausalLM Gemma4ForConditionalGeneration LagunaForCausalLM
             Qwen3_5ForCausalLM Qwen3_5ForConditionalGeneration Qwen3_5MoeForCausalLM Qwen3_5MoeForConditionalGeneration
         """),
+        windowed_architectures=["Gemma4ForCausalLM", "Gemma4ForConditionalGeneration"],
     ),
     Differences(  # 14282
         "1.3.0rc18",
@@ -311,6 +313,8 @@ HISTORY = (
         maybe_since="1.3.0rc24",
         widens_nvfp4=each((89, 90), "Qwen3_5MoeForCausalLM Qwen3_5MoeForConditionalGeneration"),
     ),
+    Differences("1.3.0rc25", maybe_since="1.3.0rc23", v2_architectures=["GptOssForCausalLM"]),  # 16942
+    Differences("1.3.0rc29", maybe_since="1.3.0rc26", v2_follows_windows=True),  # 18767
     # The manifest and llmapi/llm_args.py at 0004396, which is newer than 1.3.0rc22.
     Differences(
         "1.3.0rc29",
@@ -387,6 +391,7 @@ HISTORY = (
             MiniMaxM3SparseForConditionalGeneration NemotronNASForCausalLM Qwen4ExpForCausalLM
             Qwen4ExpForConditionalGeneration Step3p5ForCausalLM Step3p7ForConditionalGeneration
         """),
+        windowed_architectures=["Gemma4UnifiedForConditionalGeneration"],
         flags={
             **each(bool, "enable_attention_dp allow_request_chat_template enable_visual_gen"),
             **each(str, "hf_revision served_model_name agent_types generation_config grpc_protocol middleware"),

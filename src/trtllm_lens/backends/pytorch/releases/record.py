@@ -125,6 +125,11 @@ class ServeRelease:
     overrides_cache_type: bool = False  # kv_cache_config.dtype may differ from the checkpoint's.
     turns_block_reuse_off: bool = False  # For a model with a recurrent state, unless it is asked for.
     reuses_recurrent_state: bool = False  # It takes block reuse for such a model, and uses it with snapshots.
+    reads_state_dtype: bool = False  # The config's mamba_ssm_cache_dtype counts where the option is auto.
+    # Each block's cache keeps only that block's window: for these architectures, and under the V2 manager for any.
+    windowed_architectures: frozenset[str] = frozenset()
+    v2_follows_windows: bool = False
+    v2_architectures: frozenset[str] = frozenset()  # Those whose default is the V2 manager.
 
     # Its speculation.
     mtp_reads_max_draft_len: bool = False  # Before, num_nextn_predict_layers is the number of draft tokens.

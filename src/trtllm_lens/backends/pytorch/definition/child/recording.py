@@ -73,7 +73,15 @@ def _facts(model: Any, config: Any, recorded: RecordedModel) -> DefinitionFacts:
         stored_names=stored_names(model, matrices),
         plan=parallel_plan(model),
         left_out=tuple(name.removesuffix("_config") for name in others) if text is not config else (),
+        encoder_bytes=0 if model.config is text else _encoder_bytes(model),
     )
+
+
+def _encoder_bytes(model: Any) -> int:
+    """All the weights of a multimodal model but those of its decoder and its head."""
+    text_parts = filter(None, (model.get_decoder(), model.get_output_embeddings()))
+    of_text = {id(weight) for part in text_parts for weight in part.parameters()}
+    return sum(weight.nbytes for weight in model.parameters() if id(weight) not in of_text)
 
 
 def main() -> None:
