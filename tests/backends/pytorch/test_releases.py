@@ -17,7 +17,7 @@ from trtllm_lens.backends.pytorch.releases.history import HISTORY
 from trtllm_lens.backends.pytorch.rules import check_deployment
 from trtllm_lens.cli.main import trtllm_lens as main
 from trtllm_lens.errors import InputError
-from trtllm_lens.releases import Version
+from trtllm_lens.releases import Version, release_of
 from trtllm_lens.spec.deployment import Change
 
 NVFP4 = modelopt("NVFP4")
@@ -254,3 +254,7 @@ def test_one_more_entry_in_the_history_is_a_release(monkeypatch):
     assert release_at("7.0").linear_kernels["NVFP4"] == NEWEST.linear_kernels["NVFP4"]
     [error] = check_deployment(deployment(DENSE | modelopt("FP8"), "A100-80GB", release=NEWEST.version))
     assert error.changes == (Change(release="7.0"),)
+
+
+def test_streaming_llm_is_refused_from_1_0():
+    assert release_of("0.21.0").has_streaming_llm and not release_of("1.0.0").has_streaming_llm

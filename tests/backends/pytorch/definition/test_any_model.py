@@ -148,3 +148,12 @@ def test_a_hybrid_with_no_pattern_still_has_a_short_overview():
     attending = [1, 3, 6, 10, 15, 21, 22, 25, 29, 34, 36, 37, 41, 44, 46, 51, 52, 55, 59, 61, 66, 69, 70]
     view = compose(defined(STATE_SPACE | {"num_hidden_layers": 72, "attn_layer_indices": attending}, tp_size=2))
     assert len(view.nodes) <= 45 and any("in turn the same as" in line.text for x in view.nodes for line in x.lines)
+
+
+def test_a_multimodal_models_encoders_are_a_part_of_the_memory_of_their_own():
+    def parts(**options):
+        [memory] = trtllm_lens.check(MULTIMODAL, config=options).memory
+        return memory.weights_bytes, {part.name: part.bytes for part in memory.buffers}.get("encoders' weights")
+
+    (weights, encoders), (text_alone, no_encoders) = parts(), parts(disable_mm_encoder=True)
+    assert weights == text_alone and encoders > 0 and no_encoders is None

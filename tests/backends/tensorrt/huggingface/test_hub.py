@@ -9,6 +9,7 @@ from huggingface_hub import errors
 from small_models import run_command
 
 from trtllm_lens.errors import InputError
+from trtllm_lens.spec.hub import find_config
 
 
 @pytest.fixture
@@ -105,3 +106,32 @@ def test_offline_mode_reads_the_cache(tmp_path):
     assert run_command("trtllm-build", "--model_config", "acme/tiny", "--dry-run", **offline).returncode == 0
     absent = run_command("trtllm-build", "--model_config", "acme/other", "--dry-run", **offline)
     assert absent.returncode == 2 and "offline mode" in absent.stderr
+
+
+@pytest.fixture
+def revisions(tmp_path, monkeypatch):
+    """A hub whose one model has the revision v2."""
+    folder = write_hf_model(tmp_path / "v2")
+
+    def download(name, file, local_files_only, revision=None):
+        if revision != "v2":
+            raise errors.RevisionNotFoundError(
+                "404", response=SimpleNamespace(headers={}, request=None, text="", json=dict)
+            )
+        if not (folder / file).exists():
+            raise errors.EntryNotFoundError(file)
+        return folder / file
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.chdir(tmp_path)
+    return folder
+
+
+def test_a_revision_is_followed_beside_a_folder_with_the_owners_name(revisions, tmp_path):
+    (tmp_path / "acme").mkdir()
+    assert find_config("acme/tiny", revision="v2") == revisions / "config.json"
+
+
+def test_a_mistyped_revision_is_named(revisions):
+    with pytest.raises(InputError, match=r"has no revision v3\. Check --revision"):
+        find_config("acme/tiny", revision="v3")
