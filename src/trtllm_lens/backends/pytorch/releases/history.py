@@ -47,7 +47,8 @@ HISTORY = (
         options={"kv_connector_config": Table | None, "sampler_type": str},
         attention_sms=ALL_SMS,
     ),
-    # These are in the source of 1.3.0rc3. No earlier source was read, so every release before is in doubt.
+    # The options and flags of the entries up to 1.3.0rc3 are read from that release's source. No earlier one was read,
+    # so where each of them came is an estimate, and the releases before it are in doubt.
     Differences(
         "1.1.0",
         maybe_since=_FIRST,
@@ -184,6 +185,13 @@ HISTORY = (
         maybe_since="1.3.0rc4",
         options={"kv_cache_config": {"mamba_ssm_stochastic_rounding": bool, "mamba_ssm_philox_rounds": int}},
     ),
+    Differences("1.3.0rc9", maybe_since="1.3.0rc6", flags={"served_model_name": str}),  # 11711
+    Differences(  # 12105
+        "1.3.0rc11",
+        maybe_since="1.3.0rc8",
+        flags={"enable_attention_dp": bool, "hf_revision": str},
+        options={"hf_revision": str | None},
+    ),
     Differences(  # The announcement of 1.3.0rc16 names these models.
         "1.3.0rc16",
         maybe_since="1.3.0rc4",
@@ -207,13 +215,19 @@ HISTORY = (
     Differences(  # 13476
         "1.3.0rc22", maybe_since="1.3.0rc13", expert_kernels={"MARLIN": {NVFP4: HOPPER}}
     ),
-    # tensorrt_llm/usage/llm_args_golden_manifest.json at dbeb971, which is older than 1.3.0rc22, and recipes for that.
+    # tensorrt_llm/usage/llm_args_golden_manifest.json at dbeb971, and trtllm_serve_cli.yaml in
+    # tests/unittest/api_stability/references at 9e7f85f. Both are taken to be older than 1.3.0rc22, whose
+    # recipes add an option.
     Differences(
         "1.3.0rc22",
         maybe_since="1.3.0rc4",
         architectures=["GlmMoeDsaForCausalLM"],
         takes_any_graph_sizes=True,
-        flags={**each(bool, "telemetry no_telemetry"), "video_pruning_rate": float},
+        flags={
+            **each(bool, "telemetry no_telemetry allow_request_chat_template enable_visual_gen"),
+            **each(str, "agent_types middleware post_processor_hook visual_gen_args"),
+            **each(float, "agent_percentage video_pruning_rate"),
+        },
         expert_kernels={
             "DENSEGEMM": {NVFP4: DATA_CENTRE_BLACKWELL},
             "MEGAMOE_DEEPGEMM": {"W4A8_MXFP4_MXFP8": DATA_CENTRE_BLACKWELL},
@@ -374,12 +388,11 @@ HISTORY = (
         takes_empty_file=True,
         never_null=("kv_cache_config", "moe_config", "lora_config", "nvfp4_gemm_config", "attention_dp_config"),
         options={
-            **each(str | None, "hf_revision internal_request_auth_key post_processor_hook"),
+            **each(str | None, "internal_request_auth_key post_processor_hook"),
             "allow_request_chat_template": bool,
         },
     ),
-    # tests/unittest/api_stability/references/trtllm_serve_cli.yaml at 081a86b. The supported models and the guide to
-    # the expert back ends at 00458fc.
+    # The list of supported models, and the guide to the expert back ends, at 00458fc.
     Differences(
         "1.4.0rc1",
         maybe_since="1.3.0rc4",
@@ -392,20 +405,21 @@ HISTORY = (
             Qwen4ExpForConditionalGeneration Step3p5ForCausalLM Step3p7ForConditionalGeneration
         """),
         windowed_architectures=["Gemma4UnifiedForConditionalGeneration"],
-        flags={
-            **each(bool, "enable_attention_dp allow_request_chat_template enable_visual_gen"),
-            **each(str, "hf_revision served_model_name agent_types generation_config grpc_protocol middleware"),
-            **each(str, "post_processor_hook report_addr visual_gen_args"),
-            **each(int, "num_input_processor_workers num_media_load_workers"),
-            "agent_percentage": float,
-            "fail_fast_on_attention_window_too_large": GONE,
-        },
         expert_kernels={
             "CUTEDSL": {NVFP4: BLACKWELL, BLOCK_FP8: ()},
             "TRTLLM": {"": DATA_CENTRE_BLACKWELL},
         },
     ),
     Differences("1.4.0rc1", maybe_since="1.3.0rc22", falls_back_to_cutlass=True),
+    Differences(  # trtllm_serve_cli.yaml at 081a86b.
+        "1.4.0rc1",
+        maybe_since="1.3.0rc19",
+        flags={
+            **each(str, "generation_config grpc_protocol report_addr"),
+            **each(int, "num_input_processor_workers num_media_load_workers"),
+            "fail_fast_on_attention_window_too_large": GONE,
+        },
+    ),
     Differences("1.4.0rc1", maybe_since="1.3.0rc28", flags={"set": list, "enable_locality_domains": bool}),  # 19555
     # The manifest at 0e2f470, in a fork that follows the main branch. Some of these may never have been merged.
     Differences(
@@ -424,7 +438,7 @@ HISTORY = (
                 **each(bool, "enable_kv_balanced_admission enable_packed_sync"),
                 "kv_cache_routing_new_conv_placement": one_of("round_robin least_queued least_tokens"),
             },
-            "cache_transceiver_config": {"agent_bounce_buffer_enable": bool},
+            "cache_transceiver_config": {"agent_bounce_buffer_enable": bool, "agent_bounce_params": Table | None},
             "cuda_graph_config": {"extra_model_inputs": Any},
             "kv_cache_config": {
                 **each(int, "mixed_precision_first_n mixed_precision_last_n"),
