@@ -175,7 +175,7 @@ def dotted_keys(options: Mapping[str, Any]) -> Iterator[str]:
 
 def flattened(options: Mapping[str, Any]) -> dict[str, Any]:
     """Each value under its key, with a dot for each level."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in options.items():
         if isinstance(value, Mapping) and value:
             flat |= {f"{name}.{key}": inner for key, inner in flattened(value).items()}

@@ -33,7 +33,7 @@ def one_of(words: str) -> Any:
 
 def list_of(words: str) -> Any:
     description = f"a list of some of {', '.join(words.split())}"
-    return Annotated[list[one_of(words)], Meta(min_length=1, description=description)]  # type: ignore[valid-type]
+    return Annotated[list[one_of(words)], Meta(min_length=1, description=description)]  # type: ignore[misc]
 
 
 def for_eagle(keys: Table) -> Table:
