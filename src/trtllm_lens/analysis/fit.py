@@ -22,7 +22,7 @@ from trtllm_lens.results import (
     Verdict,
 )
 from trtllm_lens.spec.deployment import CacheSettings, Change, Deployment
-from trtllm_lens.spec.gpus import Gpu
+from trtllm_lens.spec.gpus import SYSTEM_BYTES, Gpu
 from trtllm_lens.spec.parallelism import NODE_SIZE, layouts
 
 # The reviews of a deployment's first and last rank, or None where they cannot be built here. It raises BuildError for
@@ -123,6 +123,13 @@ def smallest_parallelism(
 def check_fit(fit: Fit, ranks: Sequence[Memory], deployment: Deployment) -> Iterator[Finding]:
     backend, batch = backend_of(deployment), deployment.limits.max_batch_size
     fullest = max(ranks, key=lambda rank: rank.needed_bytes)
+    if fit.gpu.shares_memory:
+        message = (
+            f"{fit.gpu.name} shares its memory with the operating system, for which {format_bytes(SYSTEM_BYTES)} is "
+            "set aside. Files that the system has cached, such as the checkpoint, can take far more from the KV cache."
+        )
+        fix = f"To count only what is free on yours, give that as the GPU: --gpu 100GB:sm{fit.gpu.sm}."
+        yield Finding("caution", "note", "", message, fix)
     if not fit.fits:
         is_certain = backend.least_bytes(deployment, fullest) - _ESTIMATE_ERROR > fit.gpu.memory_bytes
         message = _overflow_text(fit, fullest, backend.drivers(deployment))

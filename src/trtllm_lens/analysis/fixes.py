@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
@@ -92,7 +93,17 @@ class _Search:
         if best is _Grade.OTHER_FAULTS_STAY:
             return f"{offer} would clear this fault, though not the others."
         self._cured.add(finding.code)
-        return f"{offer} {self._promise(working, finding)}{self._on_as_many(finding, working)}"
+        others = self._on_as_many(finding, working) + self._or_later(finding, working)
+        return f"{offer} {self._promise(working, finding)}{others}"
+
+    def _or_later(self, finding: Finding, working: Sequence[Change]) -> str:
+        """A later release that passes the rules, where other settings are the first choice."""
+        for change in finding.changes:
+            if "release" in change and change not in working:
+                with suppress(InputError):  # That release refuses one of the options.
+                    if not any(found.is_fault for found in self.backend.foresee(self.deployment.changed(change))):
+                        return f" {self.backend.offer(self.deployment, [change])} clears it too."
+        return ""
 
     def joint_fix(self, errors: Sequence[Finding]) -> str:
         """One change that leaves no fault. Each step clears one more, and goes on from there."""

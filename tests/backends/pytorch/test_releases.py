@@ -4,7 +4,18 @@ import dataclasses
 import json
 
 import pytest
-from deployments import BLOCK_FP8, DENSE, EXPERT, HYBRID, MXFP4, SketchingFrontend, deployment, modelopt, sketched
+from deployments import (
+    BLOCK_FP8,
+    DENSE,
+    EXPERT,
+    HYBRID,
+    LATENT,
+    MXFP4,
+    SketchingFrontend,
+    deployment,
+    modelopt,
+    sketched,
+)
 
 import trtllm_lens
 from trtllm_lens.backends.pytorch import releases
@@ -65,6 +76,10 @@ def test_the_history_is_in_order_and_names_only_fields_of_the_record():
             *("kv-cache-type", DENSE | modelopt("NVFP4", kv_cache_quant_algo="FP8"), "B200"),
             *({"kv_cache_config": {"dtype": "nvfp4"}}, "1.3.0rc3", "1.3.0rc6", "1.3.0rc7"),
         ),
+        (
+            *("kv-cache-type", LATENT | {"architectures": ["GlmMoeDsaForCausalLM"]}, "B200"),
+            *({"kv_cache_config": {"dtype": "nvfp4"}}, "1.3.0rc24", "1.3.0rc25", "1.3.0rc26"),
+        ),
     ],
 )
 def test_an_error_becomes_a_warning_in_doubt_and_is_then_gone(code, config, gpu, options, before, in_doubt, after):
@@ -83,7 +98,16 @@ def test_nvfp4_on_hopper_names_the_options_that_choose_marlin():
 def test_a_later_release_is_a_fix_that_is_tried():
     result = trtllm_lens.check(EXPERT | BLOCK_FP8, gpu="RTX-PRO-6000", release="1.3.0rc3", max_batch_size=8)
     [error] = result.verdict.errors
-    assert result.release == "1.3.0rc3" and error.fix.startswith("--release 1.3.0rc8 would work")
+    assert result.release == "1.3.0rc3" and error.fix.startswith("--release 1.3.0rc8 would ")
+
+
+def test_a_later_release_is_offered_beside_another_fix():
+    [error] = trtllm_lens.check(EXPERT | BLOCK_FP8, gpu="B200", release="1.3.0rc3").verdict.errors
+    assert error.fix.startswith("moe_config.backend: TRTLLM") and "--release 1.3.0rc18 clears it too" in error.fix
+
+
+def test_shared_memory_is_spoken_of():
+    assert any("shares its memory" in found.message for found in trtllm_lens.check(DENSE, gpu="GB10").findings)
 
 
 def test_a_later_release_that_refuses_the_options_is_no_fix():

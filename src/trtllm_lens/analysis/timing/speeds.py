@@ -21,7 +21,7 @@ class Speed(NamedTuple):
     memory: float
     pcie: float
     nvlink: float = 0
-    int8_tops: float = 0  # Where INT8 is slower than FP8.
+    int8_tops: float = 0  # Where it differs from the figure for FP8.
 
 
 _SPEEDS = {
@@ -65,8 +65,8 @@ _SPEEDS = {
     # The architectures' white papers, with sums in FP32. The RTX 5050 and 5060 are scaled by their "AI TOPS".
     "RTX-2080-Ti": Speed(54, 215, 0, 616, _PCIE3),
     "RTX-3090": Speed(71, 284, 0, 936, _PCIE4),
-    "RTX-4080": Speed(97.5, 195, 0, 717, _PCIE4),
-    "RTX-4090": Speed(165, 330, 0, 1008, _PCIE4),
+    "RTX-4080": Speed(97.5, 195, 0, 717, _PCIE4, int8_tops=390),
+    "RTX-4090": Speed(165, 330, 0, 1008, _PCIE4, int8_tops=661),
     "RTX-5050": Speed(26, 53, 210, 320, _PCIE4),
     "RTX-5060": Speed(38, 77, 307, 448, _PCIE4),
     **dict.fromkeys(("RTX-5060-Ti-8GB", "RTX-5060-Ti-16GB"), Speed(47, 95, 380, 448, _PCIE4)),

@@ -22,6 +22,7 @@ from trtllm_lens.backends.pytorch.releases.record import (
     ALL_SMS,
     BLACKWELL,
     DATA_CENTRE_BLACKWELL,
+    FROM_ADA,
     HOPPER,
     UNDATED,
     Differences,
@@ -328,6 +329,10 @@ HISTORY = (
         widens_nvfp4=each((89, 90), "Qwen3_5MoeForCausalLM Qwen3_5MoeForConditionalGeneration"),
     ),
     Differences("1.3.0rc25", maybe_since="1.3.0rc23", v2_architectures=["GptOssForCausalLM"]),  # 16942
+    Differences(  # 17681
+        "1.3.0rc26", maybe_since="1.3.0rc25", nvfp4_latent_caches=["DeepseekV32ForCausalLM", "GlmMoeDsaForCausalLM"]
+    ),
+    Differences("1.3.0rc29", maybe_since="1.3.0rc26", nvfp4_latent_caches=["DeepseekV4ForCausalLM"]),  # 18723
     Differences("1.3.0rc29", maybe_since="1.3.0rc26", v2_follows_windows=True),  # 18767
     # The manifest and llmapi/llm_args.py at 0004396, which is newer than 1.3.0rc22.
     Differences(
@@ -501,5 +506,7 @@ UNSEEN = (
     ),
     Differences(UNDATED, maybe_since="1.3.0rc13", only_in_trtllm_attention=()),  # Report 13156
     Differences(UNDATED, maybe_since="1.3.0rc23", sms_without_attention={"A head size over 256": ()}),  # Report 17052
+    Differences(UNDATED, maybe_since="1.3.0rc23", nvfp4_cache_sms=BLACKWELL),  # Report 10241
+    Differences(UNDATED, maybe_since="1.3.0rc25", linear_kernels={BLOCK_FP8: FROM_ADA}),  # Report 17126
     Differences(UNDATED, maybe_since="1.3.0rc25", sm120_fp8_head_sizes={256}),  # Report 17911
 )

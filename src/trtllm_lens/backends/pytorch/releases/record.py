@@ -123,6 +123,8 @@ class ServeRelease:
 
     # Its caches.
     overrides_cache_type: bool = False  # kv_cache_config.dtype may differ from the checkpoint's.
+    nvfp4_cache_sms: Sms = DATA_CENTRE_BLACKWELL  # attentionOp.cpp finds no kernel elsewhere.
+    nvfp4_latent_caches: frozenset[str] = frozenset()  # The architectures whose latent cache may be NVFP4.
     turns_block_reuse_off: bool = False  # For a model with a recurrent state, unless it is asked for.
     reuses_recurrent_state: bool = False  # It takes block reuse for such a model, and uses it with snapshots.
     reads_state_dtype: bool = False  # The config's mamba_ssm_cache_dtype counts where the option is auto.

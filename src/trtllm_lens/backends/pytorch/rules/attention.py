@@ -44,7 +44,9 @@ def check_attention_kernel(deployment: Serving) -> Iterator[Finding]:
         fix = "No option changes that."
         yield Finding("head-size", "error", ATTENTION, f"{message} Latent attention takes only 512 and 64.", fix)
     elif model.latent and deployment.kv_cache_algo == NVFP4:
-        yield Finding("kv-cache-type", "error", ATTENTION, "Latent attention has no NVFP4 KV cache.")
+        if model.architecture not in deployment.release.nvfp4_latent_caches:
+            message = f"Latent attention has no NVFP4 KV cache for this model in {deployment.release}."
+            yield Finding("kv-cache-type", "error", ATTENTION, message)
     elif not model.latent and model.head_size and model.head_size not in HEAD_SIZES:
         # A release that serves a newer model has its kernel too.
         message = f"The head size is {model.head_size}, and the attention kernels take {either(HEAD_SIZES)}."

@@ -92,9 +92,9 @@ def _expert_kernels(deployment: Serving) -> Iterator[Finding]:
 
 
 def _cache_kernels(deployment: Serving) -> Iterator[Finding]:
-    algo, sm = deployment.kv_cache_algo, deployment.gpu.sm
-    if algo == NVFP4 and sm not in DATA_CENTRE_BLACKWELL:  # attentionOp.cpp finds no kernel elsewhere.
-        yield _lacking(deployment, "An NVFP4 KV cache", DATA_CENTRE_BLACKWELL, ATTENTION, way_out="an FP8 KV cache")
+    algo, sm, with_nvfp4 = deployment.kv_cache_algo, deployment.gpu.sm, deployment.release.nvfp4_cache_sms
+    if algo == NVFP4 and sm not in with_nvfp4:
+        yield _lacking(deployment, "An NVFP4 KV cache", with_nvfp4, ATTENTION, way_out="an FP8 KV cache")
     elif algo == "FP8" and deployment.model.latent and sm not in FROM_ADA:  # attentionOp.cpp
         yield _lacking(deployment, "An FP8 latent cache", FROM_ADA, ATTENTION, way_out="an unquantized KV cache")
 
