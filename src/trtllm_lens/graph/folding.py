@@ -25,12 +25,15 @@ class Run:
 
     `outside` are the layers that its first block runs before all the others' work, or its last block after it. They
     are in no unit.
+
+    Where a unit has several blocks, the run is a pattern, and `inner` are the runs of single blocks in its first unit.
     """
 
     units: tuple[Block, ...]
     carried: frozenset[int] = frozenset()
     like: str | None = None
     outside: tuple[int, ...] = ()
+    inner: tuple[Run, ...] = ()
 
     @property
     def paths(self) -> list[str]:
@@ -57,59 +60,92 @@ def find_runs(facts: Facts, parent: str, apart: Collection[str] = ()) -> list[Ru
     return list(facts.runs[key])
 
 
-def _find_runs(facts: Facts, parent: str, apart: Collection[str]) -> list[Run]:
+def numbered_children(facts: Facts, parent: str) -> dict[str, list[tuple[int, str]]]:
+    """The lists among a module's children: by the stem of their paths, each member's number and path."""
     families: dict[str, list[tuple[int, str]]] = {}
     for path in facts.modules[parent].children:
-        if facts.network.conventions.blocks_overlap and all(
-            facts.roles[index] is Role.CONSTANT for index in facts.modules[path].layers
-        ):
-            continue  # A block of another pipeline stage, which only lends its norm's weight.
         if match := _NUMBERED.fullmatch(path):
             families.setdefault(match[1], []).append((int(match[2]), path))
+    # Two names such as fc1 and fc2 are two different things, not a list.
+    return {stem: sorted(members) for stem, members in families.items() if not stem[-1:].isalpha() or len(members) > 2}
+
+
+def _find_runs(facts: Facts, parent: str, apart: Collection[str]) -> list[Run]:
     runs: list[Run] = []
-    for stem, members in families.items():
-        # Two names such as fc1 and fc2 are two different things, not a list.
-        if not stem[-1:].isalpha() or len(members) > 2:
-            runs += _fold_family(facts, sorted(members), apart)
+    for members in numbered_children(facts, parent).values():
+        if own := [(number, path) for number, path in members if not _only_lends(facts, path)]:
+            runs += _Family(facts, own, apart).runs()
     return runs
 
 
-def _fold_family(facts: Facts, members: list[tuple[int, str]], apart: Collection[str]) -> Iterator[Run]:
-    blocks = [read_block(facts, [member]) for member in members]
-    extras = _extras(facts, members, blocks, apart) if facts.network.conventions.blocks_overlap else {}
-    without = {index for layers in extras.values() for index in layers}
-    for place in extras:
-        blocks[place] = read_block(facts, [members[place]], without)
-    kinds = _kinds(blocks)
-    seen: dict[tuple[int, ...], str] = {}
-    position = 0
-    # A stretch has consecutive numbers, so that a run's first and last path say which blocks are in it.
-    stretches = groupby(enumerate(members), lambda item: item[1][1] if item[1][1] in apart else item[1][0] - item[0])
-    for _, stretch in stretches:
-        end = position + len(list(stretch))
+def _only_lends(facts: Facts, path: str) -> bool:
+    """Whether it is a block of another pipeline stage, which only lends its norm's weight."""
+    layers = facts.modules[path].layers
+    return facts.network.conventions.blocks_overlap and all(facts.roles[index] is Role.CONSTANT for index in layers)
+
+
+class _Family:
+    """The blocks of one list, each given by its position in it."""
+
+    def __init__(self, facts: Facts, members: list[tuple[int, str]], apart: Collection[str]) -> None:
+        self._facts, self._members, self._apart = facts, members, apart
+        self._blocks = [read_block(facts, [member]) for member in members]
+        self._extras = _extras(facts, members, self._blocks, apart) if facts.network.conventions.blocks_overlap else {}
+        self._without = {index for layers in self._extras.values() for index in layers}
+        for place in self._extras:
+            self._blocks[place] = read_block(facts, [members[place]], self._without)
+        self._kinds = _kinds(self._blocks)
+        self._firsts: dict[int, str] = {}  # For each kind of block, the path of the first that starts a run.
+
+    def runs(self) -> Iterator[Run]:
+        """A stretch has consecutive numbers, so that a run's first and last path say which blocks are in it."""
+
+        def stretch_of(position: int) -> object:
+            number, path = self._members[position]
+            return path if path in self._apart else number - position
+
+        for _, stretch in groupby(range(len(self._members)), stretch_of):
+            positions = list(stretch)
+            yield from self._runs_between(positions[0], positions[-1] + 1)
+
+    def _runs_between(self, position: int, end: int, in_pattern: bool = False) -> Iterator[Run]:
         while position < end:
-            units, carried = [blocks[position]], frozenset[int]()
-            for period in range(1, MAX_PERIOD + 1):
-                covered = len(units) * len(units[0].paths)
-                if covered == end - position or position + 2 * period > end:
-                    break
-                if kinds[position : position + period] != kinds[position + period : position + 2 * period]:
-                    continue
-                if period > 1 and len(set(kinds[position : position + period])) == 1 and len(units) > 1:
-                    continue
-                candidates = (
-                    blocks[i] if period == 1 else read_block(facts, members[i : i + period], without)
-                    for i in range(position, end - period + 1, period)
-                )
-                chain, links = _chain(facts, candidates)
-                if len(chain) > 1 and len(chain) * period > covered:
-                    units, carried = chain, frozenset(chain[0].slots[slot] for slot, _ in links.carries)
-            pattern = tuple(kinds[position : position + len(units[0].paths)])
-            after = position + len(units) * len(units[0].paths)
-            outside = [index for place in extras if position <= place < after for index in extras[place]]
-            yield Run(tuple(units), carried, seen.get(pattern), tuple(outside) if len(units) > 1 else ())
-            seen.setdefault(pattern, units[0].paths[0])
+            units, carried = self._longest_chain(position, end, 1 if in_pattern else MAX_PERIOD)
+            period = len(units[0].paths)
+            after = position + len(units) * period
+            outside: list[int] = []
+            if len(units) > 1 or in_pattern:
+                outside = [index for place in range(position, after) for index in self._extras.get(place, ())]
+            if period > 1:
+                inner = tuple(self._runs_between(position, position + period, in_pattern=True))
+                yield Run(units, carried, None, tuple(outside), inner)
+            else:
+                yield Run(units, carried, self._firsts.get(self._kinds[position]), tuple(outside))
+                self._firsts.setdefault(self._kinds[position], units[0].paths[0])
             position = after
+
+    def _longest_chain(self, position: int, end: int, most: int) -> tuple[tuple[Block, ...], frozenset[int]]:
+        """The units, of at most `most` blocks each, that cover the most blocks from here on, and what they carry."""
+        kinds = self._kinds
+        units, carried = [self._blocks[position]], frozenset[int]()
+        for period in range(1, most + 1):
+            covered = len(units) * len(units[0].paths)
+            if covered == end - position or position + 2 * period > end:
+                break
+            if kinds[position : position + period] != kinds[position + period : position + 2 * period]:
+                continue
+            if period > 1 and len(set(kinds[position : position + period])) == 1 and len(units) > 1:
+                continue
+            candidates = (self._unit(start, period) for start in range(position, end - period + 1, period))
+            chain, links = _chain(self._facts, candidates)
+            if len(chain) > 1 and len(chain) * period > covered:
+                units, carried = chain, frozenset(chain[0].slots[slot] for slot, _ in links.carries)
+        return tuple(units), carried
+
+    def _unit(self, start: int, period: int) -> Block:
+        if period == 1:
+            return self._blocks[start]
+        return read_block(self._facts, self._members[start : start + period], self._without)
 
 
 def _extras(

@@ -50,18 +50,17 @@ def assemble(
     entries = {port: _entry(facts, port) for port, _, _ in wiring.entries}
     links = [(entries[port].id, nodes[target].id, tensor) for port, target, tensor in wiring.entries] + links
     exits = _exits(facts, scope, wiring, nodes, links)
-    everything = _renumbered(_with_carries(facts, scope, boxes, [*entries.values(), *nodes, *exits], links), links)
+    everything = _renumbered(_with_carries(facts, boxes, [*entries.values(), *nodes, *exits], links), links)
     return View(everything, _edges(facts, links), _occupied(boxes, everything))
 
 
 def _with_carries(
-    facts: Facts, scope: Scope, boxes: Boxes, nodes: list[Node], links: list[tuple[str, str, int]]
+    facts: Facts, boxes: Boxes, nodes: list[Node], links: list[tuple[str, str, int]]
 ) -> list[Node]:
     """Lead what blocks hand on through a node of its own. A plain edge would say that every block reads its source."""
     for box in boxes.all:
-        if not box.blocks:
+        if not (run := boxes.runs.get(box.id)):
             continue
-        run = scope.runs[box.blocks[0]]
         frames = {box.id}
         for other in boxes.all:
             if other.parent in frames:
@@ -73,7 +72,7 @@ def _with_carries(
             origin = facts.origins[tensor]
             if origin in carried and target in inside and source not in inside and len(inside) > 1:
                 if origin not in carries:
-                    text = lines("detail", [f"each block's {_carried_name(facts, run, tensor)}"])
+                    text = lines("detail", [f"each {'turn' if run.inner else 'block'}'s {_carried_name(facts, run, tensor)}"])
                     carries[origin] = Node(f"{box.id}:{origin}", Kind.CARRY, text, box.id, tensor=carried[origin])
                     links.append((source, carries[origin].id, carried[origin]))
                 links[position] = (carries[origin].id, target, tensor)

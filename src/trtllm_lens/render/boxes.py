@@ -16,14 +16,15 @@ _MAX_NESTING = 8
 
 
 class Boxes:
-    """The frames of one picture. `all` lists each after its parent."""
+    """The frames of one picture. `all` lists each after its parent, and `runs` gives what a frame folds, by its id."""
 
     def __init__(self, facts: Facts, scope: Scope, pieces: list[Piece]) -> None:
         self.all: list[Box] = []
+        self.runs: dict[str, Run] = {}
         self._facts = facts
         self._scope = scope
         self._by_module: dict[str, Box] = {}
-        self._periods: dict[str, Box] = {}
+        self._patterns: dict[str, Box] = {}
         self._titles: dict[str, str] = {}  # Of the closed blocks in a pattern, whose cards stand in its frame.
         held: dict[str, list[Piece]] = {}
         for piece in pieces:
@@ -54,7 +55,7 @@ class Boxes:
 
     def _is_framed(self, path: str, inside: list[Piece]) -> bool:
         run = self._scope.runs.get(path)
-        if run and len(run.units) > 1:
+        if run and len(self._scope.blocks_like(path)) > 1:
             return inside[0].form != "stretch"
         if len(inside) == 1 or sum(step in self._by_module for step in lineage(path)) >= _MAX_NESTING:
             return False
@@ -69,33 +70,36 @@ class Boxes:
     def _frame(self, path: str, inside: list[Piece]) -> None:
         parent, title = self.place(path)
         class_name = self._facts.network.modules.get(path, "")
-        run = self._scope.runs.get(path)
-        if run is None or len(run.units) == 1:
-            self._by_module[path] = self.add(title, class_name, parent, path)
-            return
-        skipped = len(path) - len(title)
-        period = len(run.units[0].paths)
-        names = [other[skipped:] for other in run.paths[run.paths.index(path) :: period]]
-        if period == 1:
-            box = self.add(span(names), class_name, parent, path)
-            box.repeats, box.blocks = len(run.units), tuple(run.paths)
+        run, pattern = self._scope.runs.get(path), self._scope.patterns.get(path)
+        if run:
+            skipped = len(path) - len(title)
+            title = span([block[skipped:] for block in self._scope.blocks_like(path)])
+            if pattern:
+                title, parent = f"{title}, {_turn(run, pattern)}", self._pattern(pattern, skipped)
+        is_card = (inside[0].form, inside[0].module) == ("closed", path)
+        if run and len(run.units) > 1:
+            self._by_module[path] = self._folding(self.add(title, class_name, parent, path), run)
+        elif pattern and parent and is_card and self._facts.network.conventions.is_fine_grained:
+            self._by_module[path], self._titles[path] = parent, title
         else:
-            ordinal = {2: "2nd", 3: "3rd"}.get(period, f"{period}th")
-            title, box = f"{span(names)}, every {ordinal}", self._period(run, skipped)
-            if self._facts.network.conventions.is_fine_grained and (inside[0].form, inside[0].module) == (
-                "closed",
-                path,
-            ):
-                self._titles[path] = title
-            else:
-                box = self.add(title, class_name, box, path)
-        self._by_module[path] = box
+            self._by_module[path] = self.add(title, class_name, parent, path)
 
-    def _period(self, run: Run, skipped: int) -> Box:
-        first = run.paths[0]
-        if first not in self._periods:
-            title = span([path[skipped:] for path in run.paths])
-            box = self.add(title, f"{len(run.units[0].paths)} blocks in turn", self.place(parent_of(first))[0])
-            box.repeats, box.blocks = len(run.units), tuple(run.paths)
-            self._periods[first] = box
-        return self._periods[first]
+    def _pattern(self, pattern: Run, skipped: int) -> Box:
+        first = pattern.paths[0]
+        if first not in self._patterns:
+            title = span([path[skipped:] for path in pattern.paths])
+            box = self.add(title, f"{len(pattern.units[0].paths)} blocks in turn", self.place(parent_of(first))[0])
+            self._patterns[first] = self._folding(box, pattern)
+        return self._patterns[first]
+
+    def _folding(self, box: Box, run: Run) -> Box:
+        box.repeats, self.runs[box.id] = len(run.units), run
+        return box
+
+
+def _turn(run: Run, pattern: Run) -> str:
+    """How often the blocks of a run come in the pattern around it: `every 4th`, `3 of every 4`."""
+    period = len(pattern.units[0].paths)
+    if len(run.units) > 1:
+        return f"{len(run.units)} of every {period}"
+    return "every " + {2: "2nd", 3: "3rd"}.get(period, f"{period}th")

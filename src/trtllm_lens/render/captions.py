@@ -310,9 +310,9 @@ class Captions:
     def _repeats(self, piece: Piece) -> list[Line]:
         """Which of the blocks that are drawn open each of these is, in order."""
         scope, shown = self._scope, dict.fromkeys(block_of(self._layers[index].module) for index in piece.layers)
-        paths = dict.fromkeys(path for block in shown for path in scope.runs[block].paths)
+        paths = sorted((path for block in shown for path in scope.blocks_like(block)), key=lambda x: int(leaf(x)))
         models = [leaf(scope.alike[scope.folded_modules.get(path, path)].model) for path in paths]
-        first, last = (".".join(path.split(".")[-2:]) for path in (next(iter(paths)), next(reversed(paths))))
+        first, last = (".".join(path.split(".")[-2:]) for path in (paths[0], paths[-1]))
         found = lines("title", [span([first, last])]) + lines("fused", [f"{len(paths)} blocks, in turn the same as"])
         return found + lines("detail", wrap(models))
 

@@ -17,6 +17,7 @@ class Kind(str, Enum):
 
     GEMM = "GEMM"
     ATTENTION = "attention"
+    MIXER = "recurrent mixer"
     NORM = "norm"
     COMMUNICATION = "communication"
     ELEMENTWISE = "elementwise"
@@ -33,11 +34,13 @@ _DRAWN_AS = {
     **dict.fromkeys((OpKind.ELEMENTWISE, OpKind.CAST, OpKind.QUANTIZE, OpKind.DEQUANTIZE), Kind.ELEMENTWISE),
     **dict.fromkeys((OpKind.ACTIVATION, OpKind.ROPE), Kind.ELEMENTWISE),
     OpKind.NORM: Kind.NORM,
+    OpKind.RECURRENCE: Kind.MIXER,
 }
 KIND_OF_PART: dict[Any, Kind] = {
-    **dict.fromkeys((Part.ATTENTION, Part.LATENT_ATTENTION, Part.SPARSE_ATTENTION, Part.MIXER), Kind.ATTENTION),
+    **dict.fromkeys((Part.ATTENTION, Part.LATENT_ATTENTION, Part.SPARSE_ATTENTION), Kind.ATTENTION),
     **dict.fromkeys((Part.MLP, Part.GATED_MLP, Part.EXPERTS, Part.ROUTER), Kind.GEMM),
     **dict.fromkeys((Part.ROPE, Part.ROPE_TABLES, Part.STREAMS), Kind.ELEMENTWISE),
+    Part.MIXER: Kind.MIXER,
     Part.NORM: Kind.NORM,
 }
 _NORM_MODULE = re.compile(r"norm(_?[0-9]+|_f)?$|^ln(_\w+|[0-9]*)$", re.IGNORECASE)
@@ -45,8 +48,6 @@ _NORM_MODULE = re.compile(r"norm(_?[0-9]+|_f)?$|^ln(_\w+|[0-9]*)$", re.IGNORECAS
 
 def kind_of(layer: Layer) -> Kind:
     """The kind that a layer is drawn as."""
-    if layer.arguments and operator_of(layer).kind is OpKind.RECURRENCE:
-        return Kind.ATTENTION  # It mixes tokens, in attention's place.
     return Kind.COMMUNICATION if operator_of(layer).collective else _DRAWN_AS.get(likely_kind(layer.op), Kind.OTHER)
 
 

@@ -34,8 +34,8 @@ class _Outline(NamedTuple):
     keys: list[str]
 
 
-def find_likenesses(facts: Facts, runs: Mapping[str, Run]) -> dict[str, Likeness]:
-    """By the path of each closed block, or part of one. `runs` are by each path of their first units.
+def find_likenesses(facts: Facts, runs: Mapping[str, Run], repeats: Mapping[str, int]) -> dict[str, Likeness]:
+    """By the path of each closed block, or part of one. `runs` and `repeats` are by the block that is drawn.
 
     Fusion across blocks sets a recording's first and last blocks apart, so there a small difference is only told.
     """
@@ -55,7 +55,7 @@ def find_likenesses(facts: Facts, runs: Mapping[str, Run]) -> dict[str, Likeness
             models.append(outline)
         return path in found
 
-    for block in sorted(runs, key=lambda path: -len(runs[path].units)):
+    for block in sorted(runs, key=lambda path: -repeats[path]):
         if not closes(block, block, 2):
             for part in facts.modules[block].children:
                 if part not in facts.network.parts:  # That is one card already.

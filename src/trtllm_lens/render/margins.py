@@ -69,8 +69,7 @@ def _contrasts(facts: Facts, scope: Scope) -> list[str]:
         block = run.units[0]
         before = previous.get(stem := path.rstrip("0123456789"))
         previous[stem] = block
-        is_single = before is not None and len(before.paths) == len(block.paths) == 1
-        if before and is_single and not block.same_layers(before) and _are_alike(facts, block, before):
+        if before and path not in scope.patterns and not block.same_layers(before) and _are_alike(facts, block, before):
             names = [".".join(unit.paths[0].split(".")[-2:]) for unit in (block, before)]
             found.append(f"{names[0]} differs from {names[1]} in {first_difference(facts, block, before)}.")
             if len(found) == _MAX_CONTRASTS:

@@ -82,15 +82,15 @@ def _node_for(facts: Facts, scope: Scope, homes: dict[int, Node], index: int) ->
 
 def _annotate(scope: Scope, node: Node, marks: list[tuple[Mark, str]]) -> None:
     node.mark = marks[0][0]
-    runs = scope.around(node.module)
-    blocks = set(runs[-1].paths) if runs else set()
+    drawn = next((path for path in reversed(lineage(node.module)) if path in scope.runs), None)
+    blocks = set(scope.blocks_like(drawn)) if drawn else set()
     places: dict[str, dict[str, None]] = {}
     for mark, module in marks:
         if mark.note:
             places.setdefault(mark.note, {}).update(dict.fromkeys(p for p in lineage(module) if p in blocks))
     texts = []
     for note, where in list(places.items())[:_MAX_NOTES]:
-        if where and len(where) < len(runs[-1].units):
+        if where and len(where) < len(blocks):
             numbers = [path.rpartition(".")[2] for path in where]
             note += f" (in block {', '.join(numbers)})" if len(where) < 4 else f" (in {len(where)} blocks)"
         texts += wrap(note.split(" "), 60, " ")

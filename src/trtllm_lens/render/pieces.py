@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import Literal
 
 from trtllm_lens.graph.facts import Facts
+from trtllm_lens.graph.folding import Run
 from trtllm_lens.graph.modules import common_module
 from trtllm_lens.graph.roles import Role
 from trtllm_lens.ops import OpKind, is_custom, operator_of
@@ -130,14 +131,19 @@ def _connected(facts: Facts, steps: list[int]) -> list[list[int]]:
 def with_repeats_joined(scope: Scope, pieces: list[Piece]) -> list[Piece]:
     """Blocks in a row that only repeat those drawn open become one node. A hybrid's order may follow no pattern."""
 
+    def outermost(piece: Piece) -> Run:
+        return scope.patterns.get(piece.module) or scope.runs[piece.module]
+
     def repeats(piece: Piece) -> bool:
-        run = scope.runs.get(piece.module) if piece.form == "closed" else None
-        return bool(run and all(x in scope.alike and not scope.alike[x].differences for x in run.units[0].paths))
+        if piece.form != "closed" or piece.module not in scope.runs:
+            return False
+        drawn = [run.paths[0] for run in outermost(piece).inner] or [piece.module]
+        return all(path in scope.alike and not scope.alike[path].differences for path in drawn)
 
     joined = []
     for is_repeat, group in groupby(pieces, repeats):
         row = list(group)
-        if is_repeat and len({id(scope.runs[piece.module]) for piece in row}) > 1:
+        if is_repeat and len({id(outermost(piece)) for piece in row}) > 1:
             row = [Piece(common_module(x.module for x in row), [i for x in row for i in x.layers], "blocks")]
         joined += row
     return joined

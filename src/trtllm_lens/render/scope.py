@@ -21,8 +21,9 @@ _RANGE = re.compile(r"@([0-9]{1,9})-([0-9]{1,9})")
 
 @dataclass
 class Scope:
-    """`layers` are all that it covers, and `shown` those left after folding. `runs` are by each first-unit path.
+    """`layers` are all that it covers, and `shown` those left after folding.
 
+    `runs` are those of single blocks, by the block that is drawn. That block may also lie in one of the `patterns`.
     `hosts` gives the module that a layer is drawn in, where that is not its own. The blocks in `alike` start closed,
     and so do the `parts`, such as a norm of eight operators.
     """
@@ -32,6 +33,7 @@ class Scope:
     layers: list[int]
     shown: list[int] = field(default_factory=list)
     runs: dict[str, Run] = field(default_factory=dict)
+    patterns: dict[str, Run] = field(default_factory=dict)
     stand_ins: dict[int, int] = field(default_factory=dict)
     copies: dict[int, list[int]] = field(default_factory=dict)
     hosts: dict[int, str] = field(default_factory=dict)
@@ -52,7 +54,16 @@ class Scope:
 
     def around(self, path: str) -> list[Run]:
         """The folded runs that a module lies in, innermost first."""
-        return [run for step in lineage(path) if (run := self.runs.get(step)) and len(run.units) > 1]
+        runs = (held.get(step) for step in lineage(path) for held in (self.runs, self.patterns))
+        return [run for run in runs if run and len(run.units) > 1]
+
+    def blocks_like(self, path: str) -> list[str]:
+        """The blocks that one which is drawn stands for, in order."""
+        own = self.runs[path].paths
+        if pattern := self.patterns.get(path):
+            places = [pattern.units[0].paths.index(block) for block in own]
+            return [unit.paths[place] for unit in pattern.units for place in places]
+        return own
 
 
 def lineage(path: str) -> list[str]:
@@ -96,10 +107,10 @@ def _module_scope(facts: Facts, module: str, apart: Collection[str]) -> Scope:
     if picks := facts.views.of_bookkeeping:  # Each block has its own, which stand for no other's.
         folded = {index for path in scope.folded_modules for index in facts.modules[path].layers if index in picks}
         scope.shown = [layer for layer in scope.shown if layer not in folded]
-    scope.alike = find_likenesses(facts, scope.runs)
+    scope.alike = find_likenesses(facts, scope.runs, {path: len(scope.blocks_like(path)) for path in scope.runs})
     scope.parts = _parts(facts, module)
     if facts.network.conventions.is_fine_grained:
-        scope.hosts = recorded_hosts(facts, module, scope.shown, scope.runs.values())
+        scope.hosts = recorded_hosts(facts, module, scope.shown, [*scope.patterns.values(), *scope.runs.values()])
     elif not module:
         scope.hosts = root_hosts(facts)
     return scope
@@ -112,10 +123,14 @@ def _parts(facts: Facts, focus: str) -> set[str]:
 
 def _fold(facts: Facts, scope: Scope, parent: str, apart: set[str]) -> None:
     for run in find_runs(facts, parent, apart):
-        scope.runs.update(dict.fromkeys(run.units[0].paths, run))
-        scope.stand_ins.update(run.counterparts(facts.producers))
-        for unit in run.units[1:]:
-            scope.folded_modules.update(zip(unit.paths, run.units[0].paths, strict=True))
+        if run.inner:
+            scope.patterns.update(dict.fromkeys(run.units[0].paths, run))
+            scope.stand_ins.update(run.counterparts(facts.producers))
+        for single in run.inner or [run]:
+            drawn = single.paths[0]
+            scope.runs[drawn] = single
+            scope.stand_ins.update(single.counterparts(facts.producers))
+            scope.folded_modules.update(dict.fromkeys(scope.blocks_like(drawn)[1:], drawn))
     for child in facts.modules[parent].children:
         if child not in scope.folded_modules and facts.modules[child].children:
             _fold(facts, scope, child, apart)

@@ -32,6 +32,7 @@ class Look(NamedTuple):
 LOOKS = {
     Kind.GEMM: Look("#a3c6f2", "#2f64ab", "square"),
     Kind.ATTENTION: Look("#54409e", "#382a73", "square", ink="#ffffff", soft_ink="#e6e0fb"),
+    Kind.MIXER: Look("#0d6b6b", "#084a4a", "round", ink="#ffffff", soft_ink="#d9f2f0"),
     Kind.NORM: Look("#d2eed9", "#3b8a55", "round"),
     Kind.COMMUNICATION: Look("#fdd49a", "#b8690a", "pointed"),
     Kind.ELEMENTWISE: Look("#ffffff", "#6b7585", "round"),

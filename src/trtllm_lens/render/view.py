@@ -57,7 +57,6 @@ class Box:
     parent: str | None = None
     module: str | None = None
     repeats: int = 1
-    blocks: tuple[str, ...] = ()
     mark: Mark | None = None
     abreast: tuple[Node, ...] = ()  # Nodes in it that stand in one row.
 
