@@ -26,6 +26,34 @@ def opened_tab(folder):
             yield ChromiumTab(chromium.new_page())
 
 
+class Visit:
+    """The pages in a folder. The `scripts` put functions into `window.probe`, which statements may call by name."""
+
+    def __init__(self, tab, folder, scripts):
+        self.tab, self.folder, self.keys, self._scripts = tab, folder, tab.keys, scripts
+
+    def open(self, name, address="", size=(1440, 900)):
+        self.tab.load((self.folder / f"{name}.html").as_uri() + address, *size)
+        for script in self._scripts:
+            self._names = self.tab.run(f"{script} return Object.keys(window.probe);")
+
+    def do(self, statements):
+        """Any error in the page fails the test."""
+        names = f"const {{ {', '.join(self._names)} }} = window.probe;"
+        result, errors = self.tab.run(f"{names} return [await (async () => {{ {statements} }})() ?? null, errors];")
+        assert errors == []
+        return result
+
+    def ask(self, expression):
+        return self.do(f"return {expression};")
+
+    def search(self, words):
+        return self.ask(f"search({json.dumps(words)})")
+
+    def place(self):
+        return self.ask("place()")
+
+
 class ChromiumTab:
     def __init__(self, page):
         self._page = page

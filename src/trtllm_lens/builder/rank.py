@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from trtllm_lens.analysis.breakdown import Branch, TimedStep, timed_steps, weight_breakdown
 from trtllm_lens.analysis.fusions.report import Trial
 from trtllm_lens.analysis.fusions.survey import summary_line
 from trtllm_lens.analysis.review import review
@@ -54,6 +55,7 @@ class RankReport:
     rank: int
     source: str
     totals: Totals
+    weight_tree: Branch
     review: Review
     notes: tuple[Note, ...]
     engine_config: dict[str, Any]
@@ -63,6 +65,7 @@ class RankReport:
     warnings: tuple[str, ...]
     page_part: PagePart | None
     times: tuple[StepShares, ...] = ()
+    time_trees: tuple[Branch, ...] = ()  # One for each of the `times`.
     visited: Any = None
 
 
@@ -93,7 +96,7 @@ def finish_rank(
         overlay, page_overlay = with_kernels(network, found, overlay), with_kernels(network, found)
         fusion_lines += kernel_lines
         warnings = report.warnings(found)
-    times = _times(network, reviewed.deployment.parallelism.pp_size, policy.usage, is_first)
+    steps = _times(network, reviewed.deployment.parallelism.pp_size, policy.usage, is_first)
     files: list[Path] = []
     missed_focus = None
     if pictures:
@@ -109,6 +112,7 @@ def finish_rank(
         rank=network.rank,
         source=network.source,
         totals=totals(network),
+        weight_tree=weight_breakdown(Facts.of(network)).tree,
         review=reviewed,
         notes=built.notes,
         engine_config=engine_config(network),
@@ -117,17 +121,16 @@ def finish_rank(
         fusion_lines=tuple(fusion_lines),
         warnings=tuple(warnings),
         page_part=page_part(network, page_overlay, Known(marked, policy.usage, trials or {})) if pictures else None,
-        times=times,
+        times=tuple(step.shares for step in steps),
+        time_trees=tuple(step.breakdown.tree for step in steps),
     )
 
 
-def _times(network: Network, stages: int, usage: Usage | None, is_first: bool) -> tuple[StepShares, ...]:
+def _times(network: Network, stages: int, usage: Usage | None, is_first: bool) -> tuple[TimedStep, ...]:
     """The first rank of each pipeline stage stands for the stage."""
     if usage is None or not (is_first or network.rank % max(network.world_size // stages, 1) == 0):
         return ()
-    from trtllm_lens.analysis.timing.usage import step_shares
-
-    return step_shares(network, usage)
+    return timed_steps(network, usage)
 
 
 def timed(network: Network, usage: Usage | None, step: str, overlay: Overlay | None) -> Overlay | None:

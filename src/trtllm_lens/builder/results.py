@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from trtllm_lens.analysis.breakdown import Branch
 from trtllm_lens.builder.rank import RankReport
 from trtllm_lens.render.check_report import check_sections, origin_line, tally
 from trtllm_lens.render.markdown import to_markdown
@@ -100,12 +101,26 @@ class CheckResult:
             "release": self.release or None,
             "findings": [{name: value for name, value in found.items() if name not in _UNLISTED} for found in findings],
             "memory": [_memory_data(rank) for rank in self.memory],
+            "weights": _weights_data(self.ranks),
             "gpu": _fit_data(self.fit) if self.fit else None,
             "least_sm": self.verdict.least_sm,
             "serving_gpus": self.verdict.serving_gpus,
             "not_checked": self.not_checked,
         }
-        return document("check", fields | ({"times": msgspec.to_builtins(self.times)} if self.times else {}))
+        return document("check", fields | ({"times": _times_data(self.ranks)} if self.times else {}))
+
+
+def _weights_data(ranks: Sequence[RankReport]) -> list[dict[str, Any]]:
+    """Ranks with the same weights share an entry."""
+    alike: dict[Branch, list[int]] = {}
+    for rank in ranks:
+        alike.setdefault(rank.weight_tree, []).append(rank.rank)
+    return [{"ranks": numbers, "tree": tree.as_data("bytes")} for tree, numbers in alike.items()]
+
+
+def _times_data(ranks: Sequence[RankReport]) -> list[dict[str, Any]]:
+    steps = (pair for rank in ranks for pair in zip(rank.times, rank.time_trees, strict=True))
+    return [{**msgspec.to_builtins(step), "tree": tree.as_data("ms")} for step, tree in steps]
 
 
 def _memory_data(memory: Memory) -> dict[str, Any]:

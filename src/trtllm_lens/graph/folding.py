@@ -73,12 +73,12 @@ def numbered_children(facts: Facts, parent: str) -> dict[str, list[tuple[int, st
 def _find_runs(facts: Facts, parent: str, apart: Collection[str]) -> list[Run]:
     runs: list[Run] = []
     for members in numbered_children(facts, parent).values():
-        if own := [(number, path) for number, path in members if not _only_lends(facts, path)]:
+        if own := [(number, path) for number, path in members if not only_lends(facts, path)]:
             runs += _Family(facts, own, apart).runs()
     return runs
 
 
-def _only_lends(facts: Facts, path: str) -> bool:
+def only_lends(facts: Facts, path: str) -> bool:
     """Whether it is a block of another pipeline stage, which only lends its norm's weight."""
     layers = facts.modules[path].layers
     return facts.network.conventions.blocks_overlap and all(facts.roles[index] is Role.CONSTANT for index in layers)

@@ -54,9 +54,7 @@ def assemble(
     return View(everything, _edges(facts, links), _occupied(boxes, everything))
 
 
-def _with_carries(
-    facts: Facts, boxes: Boxes, nodes: list[Node], links: list[tuple[str, str, int]]
-) -> list[Node]:
+def _with_carries(facts: Facts, boxes: Boxes, nodes: list[Node], links: list[tuple[str, str, int]]) -> list[Node]:
     """Lead what blocks hand on through a node of its own. A plain edge would say that every block reads its source."""
     for box in boxes.all:
         if not (run := boxes.runs.get(box.id)):
@@ -72,7 +70,9 @@ def _with_carries(
             origin = facts.origins[tensor]
             if origin in carried and target in inside and source not in inside and len(inside) > 1:
                 if origin not in carries:
-                    text = lines("detail", [f"each {'turn' if run.inner else 'block'}'s {_carried_name(facts, run, tensor)}"])
+                    text = lines(
+                        "detail", [f"each {'turn' if run.inner else 'block'}'s {_carried_name(facts, run, tensor)}"]
+                    )
                     carries[origin] = Node(f"{box.id}:{origin}", Kind.CARRY, text, box.id, tensor=carried[origin])
                     links.append((source, carries[origin].id, carried[origin]))
                 links[position] = (carries[origin].id, target, tensor)

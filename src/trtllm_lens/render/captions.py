@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable
 
+from trtllm_lens.analysis.breakdown import amount_of, weight_breakdown
 from trtllm_lens.analysis.wording import steps_text, tensor_text, weight_text
 from trtllm_lens.dtypes import byte_size
 from trtllm_lens.graph.blocks import counts_blocks
@@ -258,7 +259,7 @@ class Captions:
 
     def _summary(self, piece: Piece, name: str) -> list[Line]:
         facts = self._facts
-        everything = [copy for index in piece.layers for copy in (index, *self._inner_copies(piece, index))]
+        everything = self.all_layers(piece)
         if piece.form == "stretch":
             positions = [facts.positions[index] for index in everything]
             title = f"layers @{min(positions)}-{max(positions)}"
@@ -275,10 +276,8 @@ class Captions:
             found += lines("detail", wrap(filter(None, classes)))
         else:
             found += lines("detail", wrap(steps_text(facts, main or everything)[:8]))
-        read = {facts.origins[t] for index in everything for t in self._layers[index].inputs if t is not None}
-        if weights := distinct(facts.weights[tensor] for tensor in read if tensor in facts.weights):
-            size = format_bytes(sum(weight.bytes for weight in weights))
-            found += lines("weight", [f"{counted(len(weights), 'weight')}  {size}"])
+        if weights := piece.entries(weight_breakdown(facts), everything):
+            found += lines("weight", [f"{counted(len(weights), 'weight')}  {format_bytes(amount_of(weights))}"])
         if likeness and facts.network.conventions.blocks_overlap:
             model = likeness.model.removeprefix(parent_of(common_module([likeness.model, piece.module])) + ".")
             found += lines("fused", [f"as {model}, except for" if likeness.differences else f"the same as {model}"])
@@ -303,8 +302,8 @@ class Captions:
         named = sorted(named, key=lambda weight: -weight.bytes)[:_MAX_PART_WEIGHTS]
         named = [weight for weight in weights if weight in named and weight.bytes * _NAMED_SHARE > named[0].bytes]
         texts = [weight_text(facts, x, self._short(x.name, piece.module).removesuffix(".weight")) for x in named]
-        if len(weights) > len(named):
-            texts.append(f"{len(weights)} tensors in all  {format_bytes(sum(x.bytes for x in weights))}")
+        if len(held := weight_breakdown(facts).in_module(piece.module)) > len(named):
+            texts.append(f"{counted(len(held), 'tensor')} in all  {format_bytes(amount_of(held))}")
         return found + lines("weight", texts) + lines("input", [counted(len(members), "operator")])
 
     def _repeats(self, piece: Piece) -> list[Line]:
@@ -316,6 +315,7 @@ class Captions:
         found = lines("title", [span([first, last])]) + lines("fused", [f"{len(paths)} blocks, in turn the same as"])
         return found + lines("detail", wrap(models))
 
-    def _inner_copies(self, piece: Piece, index: int) -> list[int]:
-        copies = self._scope.copies.get(index, [])
-        return [copy for copy in copies if is_within(self._layers[copy].module, piece.module)]
+    def all_layers(self, piece: Piece) -> list[int]:
+        """The piece's layers, and their copies in the blocks that are folded inside it."""
+        copies = (copy for index in piece.layers for copy in self._scope.copies.get(index, ()))
+        return [*piece.layers, *(copy for copy in copies if is_within(self._layers[copy].module, piece.module))]

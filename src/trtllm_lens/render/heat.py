@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
-from collections import defaultdict
 from collections.abc import Sequence
 
+from trtllm_lens.analysis.breakdown import time_breakdown
 from trtllm_lens.analysis.timing.calibration import layer_caveat
 from trtllm_lens.analysis.timing.steps import StepTimer
 from trtllm_lens.analysis.timing.usage import Usage
@@ -27,22 +27,22 @@ def heat_mark(share: float, note: str) -> Mark:
 
 
 def with_times(network: Network, usage: Usage, workload: Workload, overlay: Overlay | None = None) -> Overlay:
-    """A card shows the sum of all that it stands for. The overlay's own marks stay."""
+    """A card shows the time of its work in all blocks, even those drawn apart. The overlay's own marks stay."""
     overlay, timer, gpu = overlay or NO_OVERLAY, StepTimer(network, nested=False), usage.gpu_for(network)
     step, times = timer.step(gpu, workload), timer.layers(gpu, workload)
     # A layer with no time of its own is part of a neighbour's kernel. One that has no cost rule keeps its colour.
     timed = set(Facts.of(network).compute).difference(timer.untimed_layers)
+    breakdown = time_breakdown(Facts.of(network), times)
 
     def summed(layers: Sequence[int]) -> Mark | None:
-        by_bound: dict[str, float] = defaultdict(float)
-        for time in (times[index] for index in layers if index in times):
-            by_bound[time.bound] += time.ms
-        ms = sum(by_bound.values())
+        entries = breakdown.in_layers(layers)
+        here, (ms, blocks, bound) = breakdown.summed(entries), breakdown.summed(breakdown.same_work(entries))
         if ms < step.ms / 1000:
             return None if timed.isdisjoint(layers) else heat_mark(0, "")
-        return heat_mark(
-            ms / step.ms, f"~{time_text(ms)}, {ms / step.ms:.1%}: {max(by_bound, key=by_bound.__getitem__)}"
-        )
+        note = f"~{time_text(ms)}, {ms / step.ms:.1%}: {bound}"
+        if blocks > here.blocks:
+            note += f", in all {blocks} blocks; {here.amount / step.ms:.1%} in these {here.blocks}"
+        return heat_mark(ms / step.ms, note)
 
     said = (
         f"{usage.title_of(workload)} on {gpu.name}: about {time_text(step.ms)}. "

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 
+from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.graph.blocks import Block
 from trtllm_lens.graph.contrast import first_difference
 from trtllm_lens.graph.facts import Facts
+from trtllm_lens.graph.network import Network
 from trtllm_lens.graph.roles import Role
 from trtllm_lens.graph.totals import totals
 from trtllm_lens.printable import clip, counted, format_bytes, format_count
@@ -28,7 +30,7 @@ def write_margins(facts: Facts, scope: Scope, view: View, detail: str, overlay: 
     if network.generation or network.step_name == "generation":  # Else it stands for both.
         view.title += f", {clip(network.step_name, 20)} step"
     focus = scope.label and f"Focus: {scope.label}, {counted(len(scope.layers), 'layer')}"
-    texts = (figures_text(facts), focus, network.source, step_text(network), *overlay.notes)
+    texts = (deployment_text(network), figures_text(facts), focus, network.source, step_text(network), *overlay.notes)
     view.header = [clip(text, 400) for text in texts if text]
     view.footer = [f"Detail: {detail}. {_hidden(facts, scope, detail)}"]
     if coarsened:
@@ -37,12 +39,33 @@ def write_margins(facts: Facts, scope: Scope, view: View, detail: str, overlay: 
     view.legend = [Mark(mark.colour, clip(mark.note), fill=mark.fill) for mark in overlay.legend]
 
 
+def deployment_text(network: Network) -> str:
+    """The layout, the types and the GPU. It is empty for a network that does not say how it was made."""
+    if network.model_config is None:
+        return ""
+    deployment = backend_of(network).deployment_of(network)
+    if deployment.unread:
+        return ""
+    algo, gpu = deployment.quantization.algo, deployment.gpu
+    types = f"{deployment.model.dtype}, {f'quantized to {algo}' if algo else 'not quantized'}"
+    return " · ".join(filter(None, (str(deployment.parallelism), types, gpu and f"for {gpu.name}")))
+
+
+def layers_text(facts: Facts, count: int, computing: int) -> str:
+    """`12, 5 of which compute`."""
+    return f"{count:,}, {_computing_text(facts, computing)}"
+
+
+def _computing_text(facts: Facts, count: int) -> str:
+    if facts.network.conventions.is_fine_grained:
+        return f"of which {counted(count, 'operator')} {'computes' if count == 1 else 'compute'}"
+    return f"{count:,} of which compute"
+
+
 def figures_text(facts: Facts) -> str:
     """The rank's layers, parameters and bytes."""
     figures = totals(facts)
-    layers = f"{counted(figures.layers, 'layer')}, {figures.compute_layers:,} of which compute"
-    if facts.network.conventions.is_fine_grained:
-        layers = counted(figures.compute_layers, "operator")
+    layers = f"{counted(figures.layers, 'layer')}, {_computing_text(facts, figures.compute_layers)}"
     if not figures.weight_bytes:
         return layers
     return f"{layers} · {format_count(figures.parameters)} parameters · {format_bytes(figures.weight_bytes)} of weights"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
 
+from trtllm_lens.analysis.breakdown import Breakdown, Entry
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.folding import Run
 from trtllm_lens.graph.modules import common_module
@@ -22,13 +23,20 @@ _OF_EXPERTS = (OpKind.ROUTING, OpKind.EXPERTS)  # The small steps around these a
 class Piece:
     """The layers of one node: some of a module's own, a whole closed module, or a stretch of a very long network.
 
-    `guest` is the layers' own module, where they are drawn in another.
+    `guest` is the layers' own module, where they are drawn in another. A closed pattern has its `blocks`.
     """
 
     module: str
     layers: list[int]
     form: Literal["layers", "closed", "stretch", "blocks"] = "layers"
     guest: str = ""
+    blocks: Sequence[str] = ()
+
+    def entries(self, breakdown: Breakdown, layers: Iterable[int]) -> list[Entry]:
+        """A closed module has the weights and the time of that module, and any other piece those of its `layers`."""
+        if self.form != "closed":
+            return breakdown.in_layers(layers)
+        return [entry for path in self.blocks or [self.module] for entry in breakdown.in_module(path)]
 
 
 def drawn_layers(facts: Facts, scope: Scope, detail: str) -> list[int]:

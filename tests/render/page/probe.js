@@ -68,7 +68,7 @@ function links(side) {
 }
 
 /** Why a link with this text, followed from `before`, should not have led to `after`. */
-function misled(text, before, after) {
+function misled(text, before, after, isInFewBlocks) {
   const fusion = all("#sidebar .row[open] > summary > :first-child").some((title) => title.textContent === text);
   if (fusion) return null;
   if (!after.isInSight && one("#undrawn").hidden) return "marks nothing in sight, and does not say why";
@@ -85,10 +85,14 @@ function misled(text, before, after) {
   const named = text.match(/(?:layers?\.|past_key_value_|^)(\d+)(?=\.|$)/)?.[1];
   if (op && op !== "constant" && named && after.isFolded)
     return after.block === Number(named) ? null : `is in ${after.block}`;
-  // A link leaves the block only for something that it names, or for what the block before hands over.
+  // A link leaves the block only for something that it names or that one block alone has, or for what the block before hands over.
   const isNamed = named !== undefined || (text.includes(".") && !pattern && after.panel.includes(text));
   const isKept = after.block === before.block || (isForm && after.block === before.block - 1);
-  return isKept || isNamed ? null : `leaves block ${before.block} for ${after.heading} in ${after.block}`;
+  // A recorded norm is drawn in the block before its own, which applies it.
+  const isLent = /norm$/.test(text) && !trail.some((step) => /^\d+$/.test(step) && Number(step) !== before.block);
+  return isKept || isNamed || isLent || isInFewBlocks
+    ? null
+    : `leaves block ${before.block} for ${after.heading} in ${after.block}`;
 }
 
 /** Follow each distinct link of the sidebar, and of the panel for every card and label in every module. */
@@ -106,7 +110,8 @@ async function walkLinks() {
       link.click();
       if (isAway) await until(() => !firstChild.isConnected);
       const after = place();
-      const problem = misled(text, before, after);
+      const isInFewBlocks = /^in 1 block\b/.test(link.closest(".share")?.lastChild.textContent ?? "");
+      const problem = misled(text, before, after, isInFewBlocks);
       if (problem) problems.push(`${text}, from ${before.heading}: ${problem}`);
       if (isAway || after.block !== before.block || after.address.shapes) await returnTo(home);
     }

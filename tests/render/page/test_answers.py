@@ -148,7 +148,8 @@ def test_memory_and_time_read_as_in_the_terminal(pages, sources, sort):
     weights = page.locator("#topic-memory tr", has_text="Weights").locator("td").inner_text()
     assert f" {weights} " in said
     assert f"about {page.locator('#topic-time b').first.inner_text().removeprefix('~')}." in said
-    assert any("or more of the context step (estimate)" in key for key in legend(page, "time"))
+    hottest = "under 1%" if sort == "onnx" else "or more"  # So small a model's step is nearly all the host's.
+    assert f"{hottest} of the context step (estimate)" in legend(page, "time")[0]
     if sort != "onnx":
         fit = page.locator(".fit").first.inner_text()
         total = page.locator("#topic-memory tr", has_text="Total").locator("td").inner_text()
@@ -161,9 +162,8 @@ def test_memory_and_time_read_as_in_the_terminal(pages, sources, sort):
 def test_the_weights_add_up_by_module_and_lead_to_the_largest(pages, sort, largest):
     page = pages[sort]
     rows = page.locator("#topic-memory .share")
-    assert sum(float(text.strip("<%")) for text in rows.locator("> .soft").all_inner_texts()) == pytest.approx(
-        100, abs=1
-    )
+    outermost = page.locator("#topic-memory > .share > .soft, #topic-memory > .branch > summary .soft")
+    assert sum(float(text.strip("<%")) for text in outermost.all_inner_texts()) == pytest.approx(100, abs=1)
     assert rows.locator(".link").count() == rows.count()
     follow(page.locator("#topic-memory"), "Weights")
     assert selected_module(page).endswith(largest)
@@ -206,7 +206,7 @@ def test_the_activations_lead_into_a_block_and_the_logits_out_of_it(pages, sort)
     expect(page.locator("#panel h2")).to_contain_text("float32")
 
 
-def test_a_sum_that_the_page_makes_rounds_as_the_terminal_does(browser, tmp_path):
+def test_a_modules_sum_rounds_as_the_terminal_does(browser, tmp_path):
     sketch = Sketch()
     x = sketch.linear(sketch.linear(sketch.input("x", 1, 16), "part.a", 26), "part.b", 16)
     assert format_bytes(2 * 2 * 16 * 26) == "1.62 KiB"
@@ -267,7 +267,9 @@ def test_a_kernel_that_spans_blocks_has_its_name_and_links_its_parts(browser, tm
     blocks = {index: str(position // step) for position, index in enumerate(compute)}
     found = Kernels(Target(89), "1", kernels, (), (), (), (), blocks, False)
     with visited(browser, write_page(tmp_path, [page_part(network, with_kernels(network, found))])) as page:
-        expect(unfolded(page).locator("#topic-kernels .kernel")).to_have_text(["AddAddSqrtkernel 1 · 3 times"])
+        expect(unfolded(page).locator("#topic-kernels .kernel")).to_have_text(
+            ["AddAddSqrtkernel 1 · 3 times · layers.*, layers.*.norm"]
+        )
         page.fill("#search", "AddAddSqrt")
         page.keyboard.press("Enter")
         expect(page.locator("#panel .kernel")).to_contain_text("One kernel in 2 parts · 3 layers")

@@ -10,7 +10,7 @@ from onnx_models import encoder, saved
 from recordings import RECORDED
 from references import ROOT
 from sketches import Sketch
-from tabs import opened_tab
+from tabs import Visit, opened_tab
 
 from trtllm_lens import Graph
 from trtllm_lens.cli.main import trtllm_build, trtllm_lens
@@ -67,36 +67,9 @@ def tab(tmp_path_factory):
         yield opened
 
 
-class Visit:
-    def __init__(self, tab, folder):
-        self.tab, self.folder, self.keys = tab, folder, tab.keys
-
-    def open(self, name, address="", size=(1440, 900)):
-        self.tab.load((self.folder / f"{name}.html").as_uri() + address, *size)
-        self.tab.run(PROBE)
-
-    def do(self, statements):
-        """Any error in the page fails the test."""
-        names = (
-            "const { one, all, click, pause, until, inSight, place, search, choose, walkLinks, errors } = window.probe;"
-        )
-        result, errors = self.tab.run(f"{names} return [await (async () => {{ {statements} }})() ?? null, errors];")
-        assert errors == []
-        return result
-
-    def ask(self, expression):
-        return self.do(f"return {expression};")
-
-    def search(self, words):
-        return self.ask(f"search({json.dumps(words)})")
-
-    def place(self):
-        return self.ask("place()")
-
-
 @pytest.fixture
 def page(tab, pages):
-    return Visit(tab, pages)
+    return Visit(tab, pages, [PROBE])
 
 
 @every_sort

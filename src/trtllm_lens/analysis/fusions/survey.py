@@ -47,6 +47,7 @@ class Fusion:
     change: Change = field(default_factory=Change)  # What would bring it about, if anything would.
     spelling: Spelling = field(default_factory=Spelling)
     caveat: str = ""
+    needs_release: bool = False  # Only a later release has it, whatever use the model would have for it.
 
 
 Survey = tuple[Fusion, ...]
@@ -75,7 +76,7 @@ def _judge(rule: Rule, evidence: Evidence, unknown: list[str]) -> Fusion:
     if not (sites.fused or evidence.release.has_setting(rule.setting)):
         first = first_with(lambda release: release.has_setting(rule.setting), after=evidence.release)
         later = f"--{rule.setting} came in TensorRT-LLM {(first or evidence.release).name}"
-        return Fusion(rule.name, rule.title, rule.meaning, 0, (), 0, (), False, later)
+        return Fusion(rule.name, rule.title, rule.meaning, 0, (), 0, (), False, later, needs_release=True)
     if unknown and not (sites.fused or sites.apart):  # An unknown operator may be the very thing.
         return _unchecked(rule, unknown)
     relevant = bool(sites.fused or sites.apart or not rule.absent)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from trtllm_lens.analysis.breakdown import amount_of
 from trtllm_lens.analysis.wording import tensor_text
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.ops.sizes import Dims, format_dims
@@ -12,8 +13,9 @@ from trtllm_lens.render import theme
 from trtllm_lens.render.captions import Captions, lines
 from trtllm_lens.render.kinds import Kind
 from trtllm_lens.render.layout import node_size
+from trtllm_lens.render.page.figures import Sheets
 from trtllm_lens.render.page.levels import Flow, arrange, route
-from trtllm_lens.render.page.tree import Item, grow_tree, run_title
+from trtllm_lens.render.page.tree import Item, grow_tree, run_key, run_title
 from trtllm_lens.render.pieces import Piece, drawn_layers
 from trtllm_lens.render.scope import Scope
 from trtllm_lens.render.view import Node
@@ -23,9 +25,9 @@ _SIGN_ROOM = 62  # Beside the title, which is centred.
 _MAX_LEAVES = 600  # Past this, Graphviz's time for the stretches of a flat network would be most of the page's.
 
 
-def card_trees(facts: Facts, scope: Scope) -> list[dict[str, Any] | None]:
+def card_trees(facts: Facts, scope: Scope, sheets: Sheets) -> list[dict[str, Any] | None]:
     """The root's card without shape arithmetic, and with it, or None where that would add nothing."""
-    dealer = _Dealer(facts, scope)
+    dealer = _Dealer(facts, scope, sheets)
     hides = drawn_layers(facts, scope, "full") != drawn_layers(facts, scope, "overview")
     return [dealer.tree(with_shapes=False), dealer.tree(with_shapes=True) if hides else None]
 
@@ -33,7 +35,8 @@ def card_trees(facts: Facts, scope: Scope) -> list[dict[str, Any] | None]:
 class _Dealer:
     """Makes cards. Most layers have the same one in both trees, and it is worded and measured once."""
 
-    def __init__(self, facts: Facts, scope: Scope) -> None:
+    def __init__(self, facts: Facts, scope: Scope, sheets: Sheets) -> None:
+        self._sheets = sheets
         self._facts = facts
         self._scope = scope
         self._captions = Captions(facts, scope, "overview")
@@ -63,11 +66,35 @@ class _Dealer:
             found |= {"kind": node.kind.name, "lines": node.lines, "module": item.piece.module, "tensor": item.tensor}
             if children:
                 found |= _frame(facts, item, node)
+                if not found["isModule"]:
+                    found["sheets"] = self._sheets_of(item)
             elif item.tensor is None:
                 found["layer"] = item.piece.layers[0]
-            return found
+            return found if item.tensor is not None else found | self._paints(item)
 
         return card(root)
+
+    def _sheets_of(self, item: Item) -> dict[int, int]:
+        """For a card that is no module, its sheet in each block, by its first layer there."""
+        piece, copies = item.piece, self._scope.copies
+        if piece.form == "layers":
+            in_blocks = zip(*([index, *copies.get(index, ())] for index in piece.layers), strict=False)
+            return {layers[0]: self._sheets.of_layers(layers) for layers in in_blocks}
+        layers = [index for path in piece.blocks for index in self._facts.modules[path].layers]
+        layers = layers or self._captions.all_layers(piece)
+        return {piece.layers[0]: self._sheets.of_stretch(layers, lambda breakdown: piece.entries(breakdown, layers))}
+
+    def _paints(self, item: Item) -> dict[str, Any]:
+        """What the card is coloured by: its weights, and the share of each step that its work takes in all blocks."""
+        piece, (weights, *times) = item.piece, self._sheets.measures
+        layers = [copy for index in piece.layers for copy in (index, *self._scope.copies.get(index, ()))]
+        shares = [
+            x.breakdown.share(amount_of(x.breakdown.same_work(x.breakdown.in_layers(layers))))
+            if x.untimed.isdisjoint(layers)
+            else None
+            for x in times
+        ]
+        return {"weightBytes": float(amount_of(piece.entries(weights.breakdown, piece.layers))), "shares": shares}
 
     def _face(self, item: Item, operands: dict[int, Operands]) -> tuple[Node, tuple[int, int]]:
         read = None if item.children or item.tensor is not None else operands[item.piece.layers[0]]
@@ -90,7 +117,7 @@ def _node(captions: Captions, item: Item, operands: dict[int, Operands]) -> Node
     text = captions.text(item.piece, item.name, merged)
     if item.run:
         text[:1] = lines("title", [f"{run_title(item)}   × {len(item.run.units)}"])
-        if len(item.run.units[0].paths) == 1:  # Alternating blocks are summed over all their repeats.
+        if not item.run.inner:  # A pattern is summed over all its repeats.
             text = [
                 line._replace(text=f"{line.text} in each block") if line.style == "weight" else line for line in text
             ]
@@ -107,7 +134,7 @@ def _frame(facts: Facts, item: Item, node: Node) -> dict[str, Any]:
         "titleWidth": round(theme.text_width(title, theme.BOX_FONT)),
         "detailWidth": round(theme.text_width(detail, theme.SMALL_FONT)),
         "isModule": is_module,
-        "run": item.run.paths[0] if item.run else None,
+        "run": run_key(item.run) if item.run else None,
         "startsOpen": item.starts_open,
     }
 

@@ -11,10 +11,9 @@ from html import escape
 from pathlib import Path
 from string import Template
 
-from trtllm_lens.analysis.fit import fit_lines
 from trtllm_lens.outputs import write_own
 from trtllm_lens.render import theme
-from trtllm_lens.render.page.memory import memory_figures
+from trtllm_lens.render.page.memory import fit_figures, memory_figures
 from trtllm_lens.render.page.parts import PagePart, pack
 from trtllm_lens.results import Verdict
 from trtllm_lens.version import __version__
@@ -30,12 +29,11 @@ _EXPORT = re.compile(r"^export ", re.MULTILINE)
 def page(parts: Sequence[PagePart], verdict: Verdict = NO_VERDICT) -> str:
     """The HTML for these ranks. For a verdict with no memory, the page says that no checks were run."""
     parts = sorted(parts, key=lambda part: part.rank)
-    fit = verdict.fit
     common = {
         "name": parts[0].name,
         "findings": verdict.findings,
-        "memory": [memory_figures(memory) for memory in verdict.memory],
-        "fit": {"lines": fit_lines(verdict), "gpu": fit and fit.gpu.name, "fits": fit and fit.fits},
+        "memory": memory_figures(verdict.memory),
+        "fit": fit_figures(verdict),
         "isTimed": parts[0].is_timed,
         "notChecked": verdict.not_checked,
         "looks": {kind.name: {"name": kind.value, **look._asdict()} for kind, look in theme.LOOKS.items()},

@@ -35,6 +35,7 @@ def fusion_entries(facts: Facts) -> list[dict[str, Any]]:
             "meaning": printable(fusion.meaning),
             "state": state_of(fusion),
             "isRelevant": fusion.relevant,
+            "needsRelease": fusion.needs_release,
             "count": fusion.count,
             "reason": printable(fusion.reason),
             "doubts": [printable(doubt) for doubt in fusion.doubts if fusion.checked],

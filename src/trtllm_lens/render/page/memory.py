@@ -2,99 +2,69 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
+from itertools import cycle
 from typing import Any
 
-from trtllm_lens.dtypes import byte_size
-from trtllm_lens.graph.facts import Facts
-from trtllm_lens.graph.modules import any_block, parent_of
-from trtllm_lens.graph.network import DYNAMIC
-from trtllm_lens.graph.roles import Role
-from trtllm_lens.graph.totals import distinct
-from trtllm_lens.graph.weights import held_weights
-from trtllm_lens.ops import OpKind, operator_of, word_of
-from trtllm_lens.printable import format_bytes, printable
-from trtllm_lens.results import Memory
+from trtllm_lens.analysis.fit import fit_lines
+from trtllm_lens.printable import format_bytes
+from trtllm_lens.results import Memory, Verdict
+
+_COLOURS = (
+    *("#2f6fdb", "#e8890c", "#2b9348", "#8a3ffc", "#0c8f8f", "#c2255c", "#a68a00", "#74b3f7"),
+    *("#7a4a21", "#f08cb8", "#8fce5a", "#34445e", "#868e96", "#c9ced6"),
+)
+_PURPOSES = {
+    "weights": "This rank's share of the parameters, with their scales and tables.",
+    "activations": "The tensors between kernels, and the kernels' workspaces, in the largest step.",
+    "activations of attention without FMHA": "The scores of every token against every other, for a full batch.",
+    "scratch for StreamingLLM's shifted keys": "A rotated copy of the keys, for a full batch.",
+    "scratch for Mamba-2's scan": "The states of the scan's chunks, for a full batch.",
+    "logits": "A score for each word of the vocabulary, for a full batch, as the sampler gets them.",
+    "recurrent state": "The mixers' state for each request of a full batch, whether or not it is in use.",
+    "input buffers": "The engine's inputs at their largest, for each batch in flight.",
+    "token tables": "The tokens of a full batch of the longest sequences.",
+    "block tables": "Where each sequence's keys and values lie in the KV cache.",
+    "decoder buffers": "The sampler's copy of the logits, its penalties and its workspace.",
+    "gathered logits": "The logits of the last steps, which are kept to be returned.",
+    "all-reduce buffers": "The workspace that the ranks share for TensorRT-LLM's own all-reduce.",
+    "NCCL's buffers": "What NCCL sets aside for the links to the other ranks.",
+    "CUDA graphs and libraries": "The captured steps, and the libraries' kernels and workspaces.",
+    "CUDA context": "What CUDA takes for any process.",
+    "driver's reserve": "What the driver keeps, and no process can have.",
+}
 
 
-def memory_figures(memory: Memory) -> dict[str, Any]:
-    """What one rank holds before any KV cache, part by part, and what it sends."""
+def memory_figures(ranks: Sequence[Memory]) -> list[dict[str, Any]]:
+    """What each rank holds before any KV cache, part by part, and what it sends. A part has one colour on all ranks."""
+    names = dict.fromkeys(part.name for memory in ranks for part in memory.parts)
+    colours = dict(zip(names, cycle(_COLOURS)))
+    return [_rank_figures(memory, colours) for memory in ranks]
+
+
+def _rank_figures(memory: Memory, colours: dict[str, str]) -> dict[str, Any]:
     per_token = memory.kv_bytes_per_token
+    parts = [
+        {"name": part.name, "bytes": float(part.bytes), "text": format_bytes(part.bytes), "colour": colours[part.name]}
+        | {"purpose": _PURPOSES.get(part.name, ""), "settings": part.settings}
+        for part in memory.parts
+    ]
     return {
         "rank": memory.rank,
-        "parts": [(part.name, float(part.bytes), format_bytes(part.bytes), part.settings) for part in memory.parts],
+        "parts": parts,
         "total": format_bytes(memory.needed_bytes),
         "cache": "not checked" if per_token is None else per_token and f"{per_token:,} B",
         "traffic": [(x.collective, x.module, x.count, f"{x.bytes_per_token:,} B") for x in memory.collectives],
     }
 
 
-def weight_rows(facts: Facts) -> list[dict[str, Any]]:
-    """The weights of each module over all its blocks, largest first. With no modules, those of each operator."""
-    network = facts.network
-    sizes: dict[str, int] = {}
-    readers: dict[str, list[tuple[int, int]]] = {}
-
-    def count(size: int, layers: list[int], owner: str = "") -> None:
-        if not layers and owner in facts.modules:  # Nothing reads it in this step.
-            layers = [index for index in facts.modules[owner].layers if facts.roles[index] is Role.COMPUTE][:1]
-        if layers and not (owner and owner in network.modules):
-            owner = network.layers[layers[0]].module or word_of(network.layers[layers[0]])
-        name = any_block(owner) or "the top level"
-        sizes[name] = sizes.get(name, 0) + size
-        readers.setdefault(name, []).extend((size, layer) for layer in layers)
-
-    read_by: dict[int, list[int]] = {}
-    for index in facts.compute:
-        layer = network.layers[index]
-        for tensor in layer.inputs:
-            if tensor is not None:
-                read_by.setdefault(facts.origins[tensor], []).append(index)
-        for _, dtype, length in held_weights(layer):
-            count(byte_size(dtype, (length,)), [index])
-    for weight in distinct(facts.weights.values()):
-        count(weight.bytes, read_by.get(weight.tensor, []), parent_of(weight.name))
-    total = sum(sizes.values())
-    return [
-        {
-            "name": printable(name),
-            "text": format_bytes(size),
-            "share": size / total,
-            "layers": list(dict.fromkeys(layer for _, layer in sorted(readers[name], key=lambda entry: -entry[0]))),
-        }
-        for name, size in sorted(sizes.items(), key=lambda entry: -entry[1])
-        if size
-    ]
-
-
-def logits_of(facts: Facts) -> int | None:
-    """A recording does not name its output, which is the logits unless the rank sends it on."""
-    network = facts.network
-    if network.conventions.names_calls and not any(
-        operator_of(network.layers[x]).kind is OpKind.SEND for x in facts.compute
-    ):
-        return next(iter(network.outputs), None)
-    return next((x for x in network.outputs if network.tensors[x].name == "logits"), None)
-
-
-def largest_activation(facts: Facts, constants: Collection[int]) -> list[int]:
-    """The layers that write it, in each block.
-
-    The logits are a figure of their own. A recorded pool is no activation, and what stays in a kernel is not stored.
-    """
-    network, steps = facts.network, facts.compute
-    operators = {index: operator_of(network.layers[index]) for index in steps}
-    products = [step for step, index in enumerate(steps) if operators[index].kind is OpKind.GEMM]
-    if products and logits_of(facts) is not None:
-        steps = steps[: products[-1]]
-    entering = {facts.origins[t] for x in steps if not operators[x].fusible for t in network.layers[x].inputs if t}
-    results = {facts.origins[tensor] for tensor in facts.outputs}
-    sizes = {
-        index: facts.largest_bytes(tensor)
-        for index in steps
-        for tensor in network.layers[index].outputs[:1]
-        if tensor not in constants and tensor not in results and (tensor in entering or not operators[index].fusible)
-        if not network.conventions.has_views or DYNAMIC in network.tensors[tensor].shape
+def fit_figures(verdict: Verdict) -> dict[str, Any]:
+    """The verdict is that of the `fullest` rank. Those in `exceeding` need more than the GPU has."""
+    fit, fullest = verdict.fit, max(verdict.memory, key=lambda memory: memory.needed_bytes, default=None)
+    return {
+        "lines": fit_lines(verdict),
+        "gpu": fit and fit.gpu.name,
+        "fits": fit and fit.fits,
+        "fullest": fullest and fullest.rank,
+        "exceeding": [memory.rank for memory in verdict.memory if fit and memory.needed_bytes > fit.gpu.memory_bytes],
     }
-    most = max(sizes.values(), default=0)
-    return [index for index, size in sizes.items() if size == most > 0]

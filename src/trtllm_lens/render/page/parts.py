@@ -5,12 +5,14 @@ from __future__ import annotations
 import base64
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from trtllm_lens.analysis.breakdown import TimedStep, timed_steps
 from trtllm_lens.analysis.fusions.report import Trial
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Layer, Network
@@ -18,12 +20,13 @@ from trtllm_lens.graph.placeless import place_fields
 from trtllm_lens.ops import summary_of
 from trtllm_lens.printable import clip, printable
 from trtllm_lens.render.faults import in_generation
-from trtllm_lens.render.margins import figures_text
+from trtllm_lens.render.margins import deployment_text, figures_text
 from trtllm_lens.render.marks import check_colours
 from trtllm_lens.render.overlay import NO_OVERLAY, Overlay
 from trtllm_lens.render.page.fusions import fusion_entries, tried_entries
 from trtllm_lens.render.page.ranks import rank_place
 from trtllm_lens.render.page.structure import structure, texts
+from trtllm_lens.render.page.times import step_entry, time_measure
 from trtllm_lens.render.recording import step_text
 from trtllm_lens.results import Finding
 
@@ -72,18 +75,25 @@ def page_part(network: Network | Facts, overlay: Overlay | None = None, known: K
     """The same part for the same network, whichever ranks this process has drawn before."""
     check_colours(overlay or NO_OVERLAY)
     facts, known = Facts.of(network), known or Known()
+    steps = cache(lambda: timed_steps(facts.network, known.usage) if known.usage else ())
+    part = _part(facts, overlay or NO_OVERLAY, known, steps)
+    if later := facts.network.generation:
+        moved = replace(known, findings=in_generation(known.findings, facts.network))
+        return replace(part, generation=_part(Facts.of(later), NO_OVERLAY, moved, steps))
+    return part
+
+
+def _part(facts: Facts, overlay: Overlay, known: Known, steps: Callable[[], Sequence[TimedStep]]) -> PagePart:
+    """The `steps` are timed only for the first of identical ranks."""
     placeless, placed, digest = facts.placeless
     key = (digest, _settings_text(facts.network), known.usage)
-    packed = _packed_structures.get(key) or pack(structure(facts.carried_to(placeless)) | _answers(facts, known.usage))
+    packed = _packed_structures.get(key) or pack(_shared(facts, placeless, steps()))
     if len(_packed_structures) >= _KEPT_STRUCTURES:
         _packed_structures.clear()
     _packed_structures[key] = packed
-    own = pack(_own(facts, placed, overlay or NO_OVERLAY, known))
-    generation = None
-    if later := facts.network.generation:
-        generation = page_part(later, known=replace(known, findings=in_generation(known.findings, facts.network)))
+    own = pack(_own(facts, placed, overlay, known))
     name = clip(facts.network.name, 60) or "Network"
-    return PagePart(facts.network.rank, name, digest, packed, own, bool(known.usage), generation)
+    return PagePart(facts.network.rank, name, digest, packed, own, bool(known.usage))
 
 
 def _settings_text(network: Network) -> str:
@@ -95,13 +105,16 @@ def _settings_text(network: Network) -> str:
     return repr((model, network.build_config, network.source, network.release, step))
 
 
-def _answers(facts: Facts, usage: Usage | None) -> dict[str, Any]:
-    times = []
-    if usage:
-        from trtllm_lens.render.page.times import step_times
-
-        times = step_times(facts, usage)
-    return {"fusions": [] if facts.network.frontend == "engine" else fusion_entries(facts), "times": times}
+def _shared(facts: Facts, placeless: Network, steps: Sequence[TimedStep]) -> dict[str, Any]:
+    """All that identical ranks have in common. A recording may leave one of the steps to another network."""
+    network = facts.network
+    if network.generation or network.step_name == "generation":
+        steps = [step for step in steps if step.shares.step == network.step_name]
+    return {
+        **structure(facts.carried_to(placeless), list(map(time_measure, steps))),
+        "fusions": [] if network.frontend == "engine" else fusion_entries(facts),
+        "times": [step_entry(facts, step) for step in steps],
+    }
 
 
 def pack(value: Any) -> str:
@@ -127,6 +140,7 @@ def _own(facts: Facts, placed: list[int], overlay: Overlay, known: Known) -> dic
         "subject": _SUBJECTS.get(network.frontend or "", "TensorRT network"),
         "frontend": printable(network.source),
         "source": printable(". ".join(filter(None, (network.source, step_text(network))))),
+        "deployment": deployment_text(network),
         "figures": figures_text(facts),
         "places": places,
         "faults": [(finding.code, finding.message, finding.layers) for finding in known.findings],

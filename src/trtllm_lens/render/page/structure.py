@@ -2,39 +2,46 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
+from trtllm_lens.analysis.breakdown import weight_breakdown, weight_homes
 from trtllm_lens.analysis.precision import constant_tensors, precisions
-from trtllm_lens.dtypes import byte_size
+from trtllm_lens.analysis.tensor_sizes import TensorSizes, largest_activation, logits_of
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Layer
 from trtllm_lens.graph.roles import Role
-from trtllm_lens.graph.weights import held_weights
 from trtllm_lens.ops import operator_of, summary_of, word_of
-from trtllm_lens.ops.sizes import POINTS, Dims, format_dims, shape_at, size_at
-from trtllm_lens.printable import clip, printable
+from trtllm_lens.ops.sizes import Dims, format_dims
+from trtllm_lens.printable import clip, format_bytes, printable
 from trtllm_lens.render.margins import omissions
 from trtllm_lens.render.page.cards import card_trees
-from trtllm_lens.render.page.memory import largest_activation, logits_of, weight_rows
-from trtllm_lens.render.scope import select
+from trtllm_lens.render.page.figures import Measure, Sheets, byte_scale, heaviest_layers, tree_rows
+from trtllm_lens.render.page.terms import search_terms
+from trtllm_lens.render.page.tree import run_key
+from trtllm_lens.render.scope import Scope, select
 
 
-def structure(facts: Facts) -> dict[str, Any]:
+def structure(facts: Facts, times: Sequence[Measure] = ()) -> dict[str, Any]:
     """Every layer and tensor, the runs of identical blocks, and the cards with and without shape arithmetic."""
     network = facts.network
     scope = select(facts, None)
-    profiles = max((len(entry.profiles) for entry in network.inputs), default=0)
     forms: dict[tuple[str, Dims], int] = {}
     tensor_forms = [
         forms.setdefault((tensor.dtype, dims), len(forms))
         for tensor, dims in zip(network.tensors, facts.dims, strict=True)
     ]
-    runs = {run.paths[0]: run for run in scope.runs.values() if len(run.units) > 1}
+    sizes = TensorSizes(network)
+    described = [_form(sizes, dtype, dims) for dtype, dims in forms]
+    results = {tensor_forms[tensor] for index in facts.compute for tensor in network.layers[index].outputs}
+    weights, homes = weight_breakdown(facts), weight_homes(facts)
+    sheets = Sheets(facts, [Measure(weights), *times])
     layers = network.layers
     constants = constant_tensors(facts)
     types = precisions(facts, constants)
     return {
         "modules": {path: network.modules.get(path, "") for path in facts.modules},
+        "moduleSheets": {path: sheets.of_module(path) for path in facts.modules},
         "layers": {
             "name": [printable(layer.name) for layer in layers],
             "type": [layer.type for layer in layers],
@@ -50,24 +57,44 @@ def structure(facts: Facts) -> dict[str, Any]:
             ],
         },
         "tensors": {"name": [printable(tensor.name) for tensor in network.tensors], "form": tensor_forms},
-        "forms": [_form(dtype, dims, profiles) for dtype, dims in forms],
+        "forms": described,
         "weights": [
-            (weight.tensor, printable(weight.name), weight.bytes, weight.parameters, weight.packed_type)
-            for weight in facts.weights.values()
+            (x.tensor, printable(x.name), f"{x.parameters:,}", x.packed_type, homes[x.name, x.bytes].module)
+            for x in facts.weights.values()
         ],
         "inputs": list(facts.inputs),
         "outputs": network.outputs,
-        "runs": [
-            {"key": key, "paths": [u.paths for u in run.units], "layers": [u.layers for u in run.units]}
-            for key, run in runs.items()
-        ],
-        "trees": card_trees(facts, scope),
+        "runs": _runs(scope),
+        "trees": card_trees(facts, scope, sheets),
+        "sheets": sheets.as_data(),
+        "terms": search_terms(facts, scope),
         "working": facts.working_layers(facts.compute),
-        "weightRows": weight_rows(facts),
+        "weightRows": tree_rows(facts, sheets.measures[0]),
+        "heaviest": heaviest_layers(weights),
+        "scales": {
+            "weights": byte_scale(max((entry.amount for entry in weights.entries), default=0)),
+            "output": byte_scale(max((described[form]["bytes"] or 0 for form in results), default=0)),
+        },
         "largestActivation": largest_activation(facts, constants),
         "logits": logits_of(facts),
         "omissions": omissions(facts, scope),
     }
+
+
+def _runs(scope: Scope) -> list[dict[str, Any]]:
+    """Each comes after those around it. `pattern` is the one whose first unit it lies in."""
+    found = {}
+    for path in scope.runs:
+        pattern = scope.patterns.get(path)
+        for run in filter(None, (pattern, scope.runs[path])):
+            if len(run.units) > 1:
+                found[run_key(run)] = {
+                    "key": run_key(run),
+                    "pattern": run_key(pattern) if pattern and run is not pattern else None,
+                    "paths": [unit.paths for unit in run.units],
+                    "layers": [unit.layers for unit in run.units],
+                }
+    return list(found.values())
 
 
 def texts(settings: dict[str, Any]) -> list[tuple[str, str]]:
@@ -93,8 +120,6 @@ def _settings(layer: Layer) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     if layer.attrs:
         settings["attrs"] = texts(_with_axes(layer))
-        if held := held_weights(layer):
-            settings["heldBytes"] = sum(byte_size(dtype, (count,)) for _, dtype, count in held)
     if layer.plugin:
         settings["fields"] = texts(layer.plugin.fields)
     if layer.plugin or (layer.arguments and summary_of(layer)):
@@ -104,14 +129,14 @@ def _settings(layer: Layer) -> dict[str, Any]:
     return settings
 
 
-def _form(dtype: str, dims: Dims, profiles: int) -> dict[str, Any]:
+def _form(sizes: TensorSizes, dtype: str, dims: Dims) -> dict[str, Any]:
     """A type and shape. `points` has the shapes at min, opt and max for each profile, where they can vary."""
-    dynamic = not all(isinstance(size, int) for size in dims)
-    points = [
-        [format_dims(tuple(size_at(size, profile, point) for size in dims)) for point in POINTS]
-        for profile in range(profiles if dynamic else 0)
-    ]
-    largest = [shape_at(dims, profile, "max") for profile in range(max(profiles, 1))]
-    sizes = [byte_size(dtype, shape) for shape in largest if shape is not None]
-    most = float(min(max(sizes), 2**1000)) if len(sizes) == len(largest) and dtype != "unknown" else None
-    return {"dtype": dtype, "shape": printable(format_dims(dims)), "points": points, "bytes": most}
+    shapes, most = sizes.extent(dtype, dims)
+    size = None if most is None else float(min(most, 2**1000))
+    return {
+        "dtype": dtype,
+        "shape": printable(format_dims(dims)),
+        "points": [list(map(format_dims, points)) for points in shapes],
+        "bytes": size,
+        "size": "not known" if size is None else format_bytes(size),
+    }

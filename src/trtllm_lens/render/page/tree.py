@@ -70,15 +70,18 @@ class _Grower:
 
     def contents(self, path: str) -> list[Item]:
         items = [self._steps(piece) for piece in self._own.get(path, [])]
-        periods: dict[str, list[Item]] = {}
+        patterns: dict[str, list[Item]] = {}
         for child in self._facts.modules[path].children:
-            if child not in self._scope.folded_modules:
-                run = self._scope.runs.get(child)
-                alternates = run and len(run.units) > 1 and len(run.units[0].paths) > 1
-                (periods.setdefault(run.paths[0], []) if run and alternates else items).extend(self._module(child))
-        for first, blocks in periods.items():
+            if pattern := self._scope.patterns.get(child):
+                if child in self._scope.runs:
+                    patterns.setdefault(pattern.paths[0], []).extend(self._module(child))
+            elif child not in self._scope.folded_modules:
+                items += self._module(child)
+        for first, blocks in patterns.items():
             if blocks:
-                items.append(self._container(f"{first}+", path, blocks, self._scope.runs[first]))
+                pattern = self._scope.patterns[first]
+                items.append(self._container(run_key(pattern), path, blocks, pattern))
+                items[-1].piece.blocks = pattern.paths
         items.sort(key=lambda item: self._facts.positions[item.piece.layers[-1]])
         while len(items) > MAX_CHILDREN:
             size = min(MAX_CHILDREN, math.isqrt(len(items)) + 1)
@@ -93,7 +96,7 @@ class _Grower:
         items = self.contents(path)
         name = path.rpartition(".")[2]
         run = self._scope.runs.get(path)
-        folded = run if run and len(run.units) > 1 and len(run.units[0].paths) == 1 else None
+        folded = run if run and len(run.units) > 1 else None
         if len(items) == 1 and items[0].key.startswith("steps ") and not items[0].name:
             items = items[0].children
         children = self._facts.modules[path].children
@@ -121,9 +124,14 @@ class _Grower:
         return Item(f"stretch {layers[0]} {len(layers)}", Piece(module, layers, "stretch"), children=items)
 
 
+def run_key(run: Run) -> str:
+    """A pattern starts with the same block as the first run in it."""
+    return f"{run.paths[0]}+" if run.inner else run.paths[0]
+
+
 def run_title(item: Item) -> str:
     """`layers.0 … 79`."""
     assert item.run
     paths = item.run.paths
-    above = item.name.rpartition(".")[0] if len(item.run.units[0].paths) == 1 else item.name
+    above = item.name if item.run.inner else item.name.rpartition(".")[0]
     return span([".".join(filter(None, (above, path.rpartition(".")[2]))) for path in (paths[0], paths[-1])])

@@ -7,6 +7,8 @@ const MAX_SCALE = 4;
 const READABLE_SCALE = 0.8;
 const KEPT_IN_SIGHT = 120;
 const EDGE_MARGIN = 36;
+const NEAR_TOP = 0.85;
+const ROOM_ABOVE = 150;
 const DRAG_THRESHOLD = 4;
 
 export class Camera {
@@ -100,12 +102,24 @@ export class Camera {
     this.moveTo(width / 2, height / 2, Math.min(this.room("Width") / width, this.room("Height") / height, 1.25));
   }
 
-  /** From the top, at a size that can be read: a whole model at once is too small to read. */
-  start({ width, height, spine }) {
+  /**
+   * At a size that can be read, since a whole model at once is too small, and on the main `path`: the boxes of the
+   * blocks' cards. The view starts at the top unless that would show too little of them.
+   */
+  start({ width, height, path }) {
     const scale = clamp(this.room("Width") / width, READABLE_SCALE, 0.9);
-    const slack = Math.abs(this.room("Width") / scale - width) / 2;
-    const x = clamp(spine, width / 2 - slack, width / 2 + slack);
-    this.moveTo(x, Math.min(height / 2, this.room("Height") / scale / 2 + 14), scale);
+    const [across, down] = ["Width", "Height"].map((side) => this.room(side) / scale);
+    const boxes = path.toSorted((a, b) => a.y - b.y);
+    const isNearTop = boxes.length === 0 || boxes[0].y + boxes[0].height < down * NEAR_TOP;
+    const top = isNearTop ? 14 : boxes[0].y - ROOM_ABOVE;
+    const middles = boxes.filter((box) => box.y < top + down).map((box) => box.x + box.width / 2);
+    const middle = middles.toSorted((a, b) => a - b)[Math.floor(middles.length / 2)] ?? width / 2;
+    const slack = Math.max(width - across, 0) / 2;
+    this.moveTo(
+      clamp(middle, width / 2 - slack, width / 2 + slack),
+      isNearTop ? Math.min(height / 2, top + down / 2) : top + down / 2,
+      scale,
+    );
   }
 
   /** Bring a box into sight, large enough to read unless `scale` is given. The view stays if it is there already. */

@@ -77,7 +77,17 @@ export function actualLayer(card, layer, picks) {
 }
 
 export function actualModule(card, picks) {
-  return card.runs.reduce((path, run) => run.movePath(path, 0, picks.get(run.key) ?? 0), card.module);
+  return actualPath(card.runs, card.module, picks);
+}
+
+/** A path in the first units of these runs, innermost first, as it is in the picked ones. */
+export function actualPath(runs, path, picks) {
+  return runs.reduce((moved, run) => run.movePath(moved, 0, picks.get(run.key) ?? 0), path);
+}
+
+/** The number at the end of a block's path. */
+export function numberOf(path) {
+  return Number(path.match(/\d+$/)[0]);
 }
 
 /** The layers that a closed card stands for: those of all blocks of the runs inside it. */
@@ -115,18 +125,29 @@ export function hasLabel(network, frame, tensor, picks) {
   );
 }
 
-/** A card's title is worded for the first unit. Where several blocks alternate, it has a block's number. */
+/** A card's title is worded for the first unit. In a pattern, it has the numbers of blocks. */
 export function actualTitle(card, title, picks) {
-  const run = card.parent.run && card.parent.runs[0];
-  const block = run ? run.paths[0].findIndex((path) => isWithin(card.module, path)) : -1;
-  if (block < 0 || run.paths[0].length === 1) return title;
-  const [first, shown] = [0, picks.get(run.key) ?? 0].map((unit) => run.paths[unit][block].split(".").at(-1));
-  const parts = title.split(".");
-  return parts.includes(first) ? parts.with(parts.indexOf(first), shown).join(".") : title;
+  const pattern = card.parent.run && card.parent.runs[0];
+  if (!pattern || pattern.paths[0].length === 1) return title;
+  const [firsts, shown] = [0, picks.get(pattern.key) ?? 0].map((unit) => pattern.paths[unit].map(numberOf));
+  const moved = (digits) => shown[firsts.indexOf(Number(digits))] ?? digits;
+  return title.replace(/^\D*\d+(?: … \d+)?/, (start) => start.replace(/\d+/g, moved));
+}
+
+/** The card's text for this rank and block. It is stored once for all that are identical. */
+export function actualLines(rank, card, picks) {
+  const layer = card.kind === "MODULE" ? undefined : card.members.find((member) => member in rank.places);
+  const neutral = rank.network.layers.settings[layer]?.summary;
+  const actual = (content, style) => {
+    if (content === neutral) return rank.places[actualLayer(card, layer, picks)].summary;
+    if (style === "weight") return actualWeightLine(rank.network, card, content, picks);
+    return style === "title" ? actualTitle(card, content, picks) : content;
+  };
+  return card.lines.map(([content, style]) => [actual(content, style), style]);
 }
 
 /** A line that begins with the end of a weight's name, for the weight that the picked block reads in its place. */
-export function actualWeightLine(network, card, line, picks) {
+function actualWeightLine(network, card, line, picks) {
   const layers = card.members.map((layer) => [layer, actualLayer(card, layer, picks)]);
   for (const pair of layers.filter(([first, shown]) => first !== shown)) {
     const namesOf = (layer) =>

@@ -1,8 +1,5 @@
 // Colours are written into the SVG's attributes, so that an exported view needs no style sheet.
 
-import { formatBytes } from "./format.js";
-import { everyBlock } from "./visit.js";
-
 export const PALETTES = {
   light: {
     paper: "#ffffff",
@@ -59,7 +56,6 @@ const CHIEF_KINDS = ["GEMM", "EXPERTS", "CONVOLUTION", "EINSUM", "ATTENTION"];
 const FLOAT_ORDER = ["float16", "bfloat16", "float32"];
 const INDEX_HUE = "#7d8796";
 const HEAT_HUE = "#e8590c";
-const HEAT_STEPS = 4;
 const HEAT_SHARES = [0.92, 0.64, 0.42, 0.24, 0.1];
 const TIME_SHARES = [0.2, 0.1, 0.05, 0.01, 0];
 
@@ -77,32 +73,31 @@ export function filledWith(fill, stroke) {
   return { fill, stroke, ink, soft_ink: mix(ink, fill, 0.85) };
 }
 
+function leavesOf(card) {
+  return card.layer === undefined ? card.children.flatMap(leavesOf) : [card];
+}
+
 /** How each closed card is painted under a colouring, and the legend for those that were. */
 export class Painter {
   constructor(network, looks, colouring, theme, step) {
     Object.assign(this, { network, looks, colouring, theme, palette: PALETTES[theme], keys: new Map() });
-    this.time = network.times.find((time) => time.step === step) ?? network.times[0];
-    const sizes = [...(colouring === "weights" ? network.weights.values() : this.resultForms())];
-    this.largest = sizes.reduce((most, { bytes }) => Math.max(most, bytes ?? 0), 1);
+    this.timeIndex = Math.max(
+      network.times.findIndex((time) => time.step === step),
+      0,
+    );
+    this.time = network.times[this.timeIndex];
   }
 
-  resultForms() {
-    const { role, outputs } = this.network.layers;
-    const computing = this.colouring === "output" ? this.network.live.filter((layer) => role[layer] === "compute") : [];
-    return computing.flatMap((layer) => outputs[layer]).map((tensor) => this.network.form(tensor));
-  }
-
-  /** `layers` gives those that the card stands for, and is called only if the colouring needs them. */
-  paint(card, layers) {
+  paint(card) {
     const look = this.looks[card.kind];
-    const [order, name, colours] = card.kind === "PORT" ? this.byKind(card) : this.choose(card, layers);
+    const [order, name, colours] = card.kind === "PORT" ? this.byKind(card) : this.choose(card);
     if (card.kind !== "PORT") this.keys.set(name, { order, name, ...colours });
     return { ...look, ...colours };
   }
 
-  choose(card, layers) {
+  choose(card) {
     if (this.colouring === "kind") return this.byKind(card);
-    if (this.colouring === "weights") return this.byBytes(this.network.weightBytes(layers()), "no weights");
+    if (this.colouring === "weights") return this.byBytes(card.weightBytes, "no weights");
     if (this.colouring === "time") return this.byTime(card);
     if (this.colouring === "output") {
       const [result] = this.network.layers.outputs[card.members.at(-1)];
@@ -115,23 +110,22 @@ export class Painter {
   }
 
   /** That of the card's product or attention with the most weights. Failing one, that of its widest arithmetic. */
-  precisionOf({ members }) {
+  precisionOf(card) {
     const { kind, precision } = this.network.layers;
-    const computing = members.filter((layer) => precision[layer]);
-    const isStored = (layer) => this.colouring !== "stored" || precision[layer][1];
-    const chief = computing.filter((layer) => CHIEF_KINDS.includes(kind[layer]) && isStored(layer));
-    const weight = (layer) =>
-      chief.length ? this.network.weightBytes([layer]) : FLOAT_ORDER.indexOf(precision[layer][0]);
+    const computing = leavesOf(card).filter(({ layer }) => precision[layer]);
+    const isStored = ({ layer }) => this.colouring !== "stored" || precision[layer][1];
+    const chief = computing.filter((leaf) => CHIEF_KINDS.includes(kind[leaf.layer]) && isStored(leaf));
+    const weight = (leaf) => (chief.length ? leaf.weightBytes : FLOAT_ORDER.indexOf(precision[leaf.layer][0]));
     const candidates = chief.length ? chief : computing.filter(isStored);
-    return precision[candidates.reduce((best, next) => (weight(next) > weight(best) ? next : best), candidates[0])];
+    const heaviest = candidates.reduce((best, next) => (weight(next) > weight(best) ? next : best), candidates[0]);
+    return precision[heaviest?.layer];
   }
 
-  /** A card's share of the step, in all the blocks that it stands for. */
+  /** By the share of the step that the card's work takes in all blocks. */
   byTime(card) {
     if (!this.time) return [0, "no workload is given", this.tint(INDEX_HUE, 0.06)];
-    const layers = everyBlock(card);
-    const share = layers.reduce((sum, layer) => sum + (this.time.layers[layer]?.[0] ?? 0), 0);
-    if (layers.some((layer) => this.time.untimed.includes(layer))) return [9, "not timed", this.tint(INDEX_HUE, 0.4)];
+    const share = card.shares[this.timeIndex];
+    if (share === null) return [9, "not timed", this.tint(INDEX_HUE, 0.4)];
     const step = TIME_SHARES.findIndex((least) => share >= least);
     const least = `${100 * TIME_SHARES[step]}%`;
     const name = TIME_SHARES[step] ? `${least} or more` : "under 1%";
@@ -143,17 +137,16 @@ export class Painter {
     const order = Object.keys(this.looks).indexOf(card.kind);
     if (this.theme === "light") return [order, look.name, look];
     const hue = mix(look.stroke, "#ffffff", 0.72);
-    const share = { ATTENTION: 0.75, GEMM: 0.42, COMMUNICATION: 0.36, NORM: 0.25, PORT: 0.7 }[card.kind] ?? 0.14;
+    const share =
+      { ATTENTION: 0.75, MIXER: 0.6, GEMM: 0.42, COMMUNICATION: 0.36, NORM: 0.25, PORT: 0.7 }[card.kind] ?? 0.14;
     return [order, look.name, this.tint(hue, share)];
   }
 
-  /** Each step is a factor of 8, counted down from the largest. */
   byBytes(bytes, otherwise) {
-    if (!bytes) return [HEAT_STEPS + 1, otherwise, this.tint(INDEX_HUE, 0.06)];
-    const top = 2 ** Math.floor(Math.log2(this.largest) - 1);
-    const step = Math.min(Math.max(Math.ceil(Math.log2(top / bytes) / 3), 0), HEAT_STEPS);
-    const name = step === HEAT_STEPS ? "less" : `${formatBytes(top / 8 ** step)} or more`;
-    return [step, name, this.tint(HEAT_HUE, HEAT_SHARES[step])];
+    const scale = this.network.scales[this.colouring];
+    if (!bytes) return [scale.length, otherwise, this.tint(INDEX_HUE, 0.06)];
+    const step = scale.findIndex(([least]) => bytes >= least);
+    return [step, scale[step][1], this.tint(HEAT_HUE, HEAT_SHARES[step])];
   }
 
   tint(hue, share) {

@@ -32,13 +32,15 @@ export async function loadData() {
     steps.generation ??= generationData(steps.context, packed.generation);
     return steps.generation;
   };
-  const [common, ranks] = await Promise.all([unpack(packed.common), unpackRanks(packed.ranks)]);
+  const common = await unpack(packed.common);
+  const ranks = await unpackRanks(packed.ranks, common);
   steps.context = { ...common, ...ranks, step: "context", hasSteps: packed.generation.length > 0, networkOf, inStep };
   return steps.context;
 }
 
-async function unpackRanks(packed) {
+async function unpackRanks(packed, { memory }) {
   const ranks = await Promise.all(packed.map(async ({ digest, own }) => ({ digest, ...(await unpack(own)) })));
+  for (const rank of ranks) rank.memory = memory.find((own) => own.rank === rank.rank);
   const digests = new Set(ranks.map((rank) => rank.digest));
   return { ranks, twins: [...digests].map((digest) => ranks.filter((rank) => rank.digest === digest)) };
 }
@@ -46,5 +48,5 @@ async function unpackRanks(packed) {
 /** A finding's layers are numbered for the context step. Each rank of this one has its own in `faults`. */
 async function generationData(context, packed) {
   const findings = context.findings.map((finding) => ({ ...finding, layers: [] }));
-  return { ...context, ...(await unpackRanks(packed)), step: "generation", findings };
+  return { ...context, ...(await unpackRanks(packed, context)), step: "generation", findings };
 }

@@ -36,8 +36,8 @@ export function breakable(name) {
   return name.split(/(?<=[./_])|(?<=[a-z])(?=[A-Z])/).map((part, index) => [index > 0 && html("wbr"), part]);
 }
 
-export function link(text, click) {
-  return html("button", { type: "button", class: "link", "aria-label": text, click }, breakable(text));
+export function link(text, click, label = text) {
+  return html("button", { type: "button", class: "link", "aria-label": label, click }, breakable(text));
 }
 
 export function soft(...children) {

@@ -1,19 +1,21 @@
 // The SVG of an arranged tree. Whatever can be clicked has `data-action`.
 
 import { PICKER_WIDTH } from "./arrange.js";
-import { blockNumbers } from "./blocks.js";
 import {
   actualLayer,
+  actualLines,
   actualMembers,
   actualModule,
+  actualPath,
   actualTensor,
   actualTitle,
-  actualWeightLine,
   labelTensors,
+  numberOf,
 } from "./cards.js";
 import { filledWith } from "./colours.js";
 import { svg } from "./dom.js";
 import { groupFrames, marksOn } from "./marks.js";
+import { blockOf } from "./matching.js";
 
 const CORNER_RADII = { square: 4, round: 12, pill: 16 };
 const FADED = 0.35;
@@ -25,7 +27,6 @@ export class Drawing {
   constructor(scene, root) {
     Object.assign(this, scene, {
       palette: scene.painter.palette,
-      spine: root.spine,
       width: root.width,
       height: root.height,
     });
@@ -33,6 +34,13 @@ export class Drawing {
     this.boxes = new Map();
     this.stops = [];
     this.element = this.level(root, 0, 0, 0);
+  }
+
+  /** The boxes of the closed cards inside blocks, or in a network that has no blocks, of all that do work. */
+  get path() {
+    const working = this.stops.filter(({ card, box }) => card && card.kind !== "PORT" && !box.isOpen);
+    const inBlocks = working.filter(({ card }) => blockOf(card.module));
+    return (inBlocks.length ? inBlocks : working).map(({ box }) => box);
   }
 
   level(frame, left, top, depth) {
@@ -125,7 +133,7 @@ export class Drawing {
   card(card, { width, height }) {
     const isFramed = Boolean(this.groupOf(card));
     const marks = marksOn(card, this.placedMarks, this.picks).filter((mark) => !(isFramed && mark.isGroup));
-    const painted = this.painter.paint(card, () => actualMembers(card, this.picks));
+    const painted = this.painter.paint(card);
     const flood = marks.find((mark) => mark.fill && !mark.elsewhere);
     const look = flood ? { ...painted, ...filledWith(flood.colour, painted.stroke) } : painted;
     const isSelected = card === this.selectedCard;
@@ -135,7 +143,7 @@ export class Drawing {
       ? { stroke: this.markColour(outline), "stroke-width": 3, "stroke-dasharray": outline.elsewhere && "5 4" }
       : { stroke: look.stroke, "stroke-dasharray": look.dashed && "4 3" };
     let y = 7;
-    const lines = this.linesOf(card).map(([content, style]) => {
+    const lines = actualLines(this.rank, card, this.picks).map(([content, style]) => {
       const font = this.fonts[style];
       y += font.leading;
       return text(
@@ -166,18 +174,6 @@ export class Drawing {
       card.children.length > 0 && sign(SIGN_X, SIGN_Y, look.soft_ink, true),
       this.tag(marks, width),
     );
-  }
-
-  /** The card's text for this rank and block. It is stored once for all that are identical. */
-  linesOf(card) {
-    const layer = card.kind === "MODULE" ? undefined : card.members.find((member) => member in this.rank.places);
-    const neutral = this.rank.network.layers.settings[layer]?.summary;
-    const actual = (content, style) => {
-      if (content === neutral) return this.rank.places[actualLayer(card, layer, this.picks)].summary;
-      if (style === "weight") return actualWeightLine(this.rank.network, card, content, this.picks);
-      return style === "title" ? actualTitle(card, content, this.picks) : content;
-    };
-    return card.lines.map(([content, style]) => [actual(content, style), style]);
   }
 
   markColour(mark) {
@@ -247,8 +243,7 @@ export class Drawing {
   picker(card, width) {
     const { palette } = this;
     const [run] = card.runs;
-    const unit = this.picks.get(run.key) ?? 0;
-    const numbers = blockNumbers(run, unit);
+    const numbers = run.paths[0].map((path) => numberOf(actualPath(card.runs, path, this.picks)));
     const shown = numbers.length > 1 ? `${numbers[0]}–${numbers.at(-1)}` : `block ${numbers[0]}`;
     const arrow = (x, step) =>
       svg(

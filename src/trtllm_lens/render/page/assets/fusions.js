@@ -60,17 +60,22 @@ export function fusionsTopic(viewer) {
   const savingOf = (fusion) => (fusion.count ? 2 : (remedyOf(viewer, fusion).saving ?? -1));
   const fusions = [...viewer.network.fusions].sort((a, b) => savingOf(b) - savingOf(a));
   if (!fusions.length) return null;
-  const rows = (isRelevant) =>
-    fusions.filter((fusion) => fusion.isRelevant === isRelevant).map((fusion) => fusionRow(viewer, fusion));
+  const rows = (isMeant) => fusions.filter(isMeant).map((fusion) => fusionRow(viewer, fusion));
+  const later = rows(({ needsRelease }) => needsRelease);
+  const idle = rows(({ isRelevant, needsRelease }) => !isRelevant && !needsRelease);
   const count = (...states) => fusions.filter((fusion) => fusion.isRelevant && states.includes(fusion.state)).length;
-  const [others, unchecked] = [rows(false), count("not checked")];
-  const counts = { applied: count("applied", "partly"), missing: count("not applied"), unchecked };
+  const counts = {
+    applied: count("applied", "partly"),
+    missing: count("not applied"),
+    unchecked: count("not checked"),
+  };
   const answer = Object.entries(counts).flatMap(([state, number]) => (number ? `${number} ${state}` : []));
   const caveats = new Set(fusions.map((fusion) => remedyOf(viewer, fusion).caveat).filter(Boolean));
   const hasFlags = fusions.some(({ remedy }) => remedy.length > 0);
   return topic("Fusions", answer.join(", ") || "none", [
-    rows(true),
-    others.length > 0 && fold("idle-fusions", `${others.length} that the model has no use for`, others),
+    rows(({ isRelevant }) => isRelevant),
+    later.length > 0 && fold("later-fusions", `${later.length} that only a later release has`, later),
+    idle.length > 0 && fold("idle-fusions", `${idle.length} that the model has no use for`, idle),
     [...caveats].map((caveat) => soft(caveat)),
     hasFlags && !times.length && soft("With a workload, each flag is tried and its gain estimated. See Time."),
   ]);
@@ -96,7 +101,11 @@ export function findableFusions(viewer) {
   return viewer.network.fusions.map((fusion) => ({
     title: fusion.title,
     detail: `fusion, ${fusion.state}`,
-    names: [fusion.name],
+    names: [
+      fusion.name,
+      fusion.fused.length ? `Fused: ${fusion.title}` : "",
+      fusion.apart.length ? `Not fused: ${fusion.title}` : "",
+    ],
     more: [fusion.meaning, fusion.reason ?? "", ...fusion.remedy.map(([, text]) => text).slice(0, 1)],
     visit: () => {
       const layers = layersAt([...fusion.fused, ...fusion.apart]);

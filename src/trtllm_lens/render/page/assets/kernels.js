@@ -5,15 +5,27 @@ import { counted } from "./format.js";
 import { linkToAny, shortPath, visitAny } from "./visit.js";
 import { topic } from "./widgets.js";
 
-/** Those that differ only in their block, as one: `{label, name, count, layers}`. */
-function kernelKinds({ overlay }) {
+/** `layers.*.mlp` for `transformer.layers.7.mlp`. */
+function placeName(module) {
+  return shortPath(module.replace(/(?<![^.])\d+(?![^.])/g, "*")) || "the top level";
+}
+
+/** What the kernels are, and are not, to be taken for. */
+function kernelCaveats({ overlay }) {
+  return overlay.notes.map((note) => soft(note));
+}
+
+/** Those that differ only in their block, as one: `{label, name, wholes, layers, modules}`. */
+function kernelKinds({ overlay, network }) {
   const kinds = new Map();
   for (const { title, name, whole, layers } of overlay.groups) {
     const label = title.replace(/ \(\d+\/\d+\)$|, in part$/, "");
     const key = `${label} ${name}`;
-    if (!kinds.has(key)) kinds.set(key, { label, name: name || label, wholes: new Set(), layers: [] });
+    if (!kinds.has(key))
+      kinds.set(key, { label, name: name || label, wholes: new Set(), layers: [], modules: new Set() });
     kinds.get(key).wholes.add(whole ?? layers);
     kinds.get(key).layers.push(layers[0]);
+    for (const layer of layers) kinds.get(key).modules.add(placeName(network.layers.module[layer]));
   }
   return [...kinds.values()].sort((a, b) => a.label.localeCompare(b.label, "en", { numeric: true }));
 }
@@ -21,19 +33,18 @@ function kernelKinds({ overlay }) {
 export function kernelsTopic(viewer) {
   const kinds = kernelKinds(viewer.rank);
   if (!kinds.length) return null;
-  const row = ({ label, name, wholes, layers }) =>
+  const row = ({ label, name, wholes, layers, modules }) =>
     html(
       "div",
       { class: "kernel" },
       linkToAny(viewer, name, layers),
-      soft(label !== name && `${label} · `, counted(wholes.size, "time")),
+      soft(label !== name && `${label} · `, counted(wholes.size, "time"), ` · ${[...modules].join(", ")}`),
     );
   const count = kinds.reduce((sum, { wholes }) => sum + wholes.size, 0);
-  return topic(
-    "Kernels",
-    `${count.toLocaleString("en-US")}, of ${counted(kinds.length, "kind")}`,
+  return topic("Kernels", `${count.toLocaleString("en-US")}, of ${counted(kinds.length, "kind")}`, [
+    kernelCaveats(viewer.rank),
     firstOf(kinds, 12, row),
-  );
+  ]);
 }
 
 /** For the panel: the kernel's name, and its layers in all its parts. */
@@ -59,15 +70,16 @@ export function kernelEntry(viewer, group) {
       ` · ${counted(count, "layer")}`,
     ),
     parts.map(part),
+    kernelCaveats(viewer.rank),
   );
 }
 
 export function findableKernels(viewer) {
-  return kernelKinds(viewer.rank).map(({ label, name, layers }) => ({
+  return kernelKinds(viewer.rank).map(({ label, name, layers, modules }) => ({
     title: name,
     detail: label === name ? "kernel" : label,
     names: [label],
-    more: [],
+    more: [...modules],
     visit: () => visitAny(viewer, layers),
   }));
 }

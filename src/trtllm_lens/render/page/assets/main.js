@@ -63,7 +63,7 @@ function connectControls(viewer) {
   const set = (changes) => viewer.change((state) => Object.assign(state, changes));
   on("canvas", "click", (event) => clickCanvas(viewer, event));
   on("rank", "change", (event) => viewer.switchRank(Number(event.target.value)));
-  on("step", "change", (event) => viewer.switchTo(viewer.rank.rank, event.target.value));
+  on("step", "change", (event) => viewer.switchStep(event.target.value));
   on("colour", "change", (event) => set({ colouring: event.target.value }));
   on("shapes", "change", (event) => viewer.showShapes(event.target.checked));
   on("theme", "click", () => set({ theme: viewer.theme === "dark" ? "light" : "dark" }));

@@ -6,9 +6,13 @@ import { fitsPath } from "./visit.js";
 
 const SEVERITY_PRIORITY = { error: 3e9, warning: 2e9, note: 1e9 };
 
+export function holdsOn(finding, { rank }) {
+  return finding.ranks.length === 0 || finding.ranks.includes(rank);
+}
+
 /** A finding's layers in this rank: those that the rank's own checks name, or else the work of its very module. */
 export function findingLayers(finding, rank, ranks) {
-  if (finding.ranks.length && !finding.ranks.includes(rank.rank)) return [];
+  if (!holdsOn(finding, rank)) return [];
   const own = rank.faults.find(([code, message]) => code === finding.code && message === finding.message);
   if (own) return own[2];
   const first = ranks.find((other) => other.rank === finding.ranks[0]);

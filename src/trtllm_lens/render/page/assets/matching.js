@@ -1,53 +1,82 @@
-// Which entries of the catalogue a search finds, and in what order. Each word must occur, in any order.
+// Which entries of the catalogue a search finds, and in what order.
+// An entry is found by the query as it stands, or by each of the query's words in any order.
 
 import { isWithin } from "./format.js";
+import { plain, readQuery, spelled, synonymsOf } from "./query.js";
 
 // The cost of a word that is all of a name, is in a name, in the module's path, on the card, or only in the panel.
-const [IS_NAME, IN_NAME, IN_PATH, ON_CARD, IN_PANEL] = [0, 2, 3, 4, 8];
+const [IS_CALLED, IS_NAME, IN_NAME, IN_PATH, ON_CARD, IN_PANEL] = [-1, 0, 2, 3, 4, 8];
 const NOWHERE = Number.POSITIVE_INFINITY;
 const BLOCK_NUMBER = /(?<=^|[._])\d+(?=\.|$)/g;
 
-/** `top-k`, `top_k` and `TopK` are one word. */
-function plain(text) {
-  return text.toLowerCase().replace(/(?<!\d)[-_]|[-_](?!\d)/g, "");
-}
+const plainLines = new Map();
 
 /** The path of the outermost numbered block that a module is in. */
 export function blockOf(path) {
   return path.match(/^.*?(^|[._])\d+(?=\.|$)/s)?.[0];
 }
 
+/** Plain words, a text to a line. Most texts recur in every block. */
+function joined(texts = []) {
+  const line = (text) => plainLines.get(text) ?? plainLines.set(text, plain(text)).get(text);
+  return texts.filter(Boolean).map(line).join("\n");
+}
+
 function textsOf(entry) {
   entry.texts ??= {
-    names: entry.names.map(plain),
-    path: plain(entry.path),
-    lines: plain((entry.lines ?? []).join("\n")),
-    facts: plain((entry.facts ?? []).join("\n")),
+    title: `.${entry.title.toLowerCase()}`,
+    names: joined(entry.names),
+    aliases: joined(entry.aliases),
+    path: joined([entry.path]),
+    lines: joined(entry.lines),
+    settings: joined(entry.settings),
+    facts: joined(entry.facts),
     blocks: (entry.path.match(BLOCK_NUMBER) ?? []).map(Number),
   };
   return entry.texts;
 }
 
-/** Whether a text has a word. Unless `isLoose`, its numbers must be whole: `layers.3` is not in `layers.37`. */
-function finder(word, isLoose) {
-  const [start, end] = [/^\d/.test(word) ? "(?<!\\d)" : "", /\d$/.test(word) && !isLoose ? "(?!\\d)" : ""];
-  const pattern = new RegExp(
-    start + word.replace(/[^\p{L}\p{N}]/gu, (sign) => `\\u{${sign.codePointAt(0).toString(16)}}`) + end,
-    "u",
-  );
-  return (text) => pattern.test(text);
+function tester(pattern) {
+  const expression = new RegExp(pattern, "mu");
+  return (text) => expression.test(text);
+}
+
+/**
+ * Whether a text has these words, and whether one of its lines is no more than them.
+ * Unless `isLoose`, a number at their end must be whole: `layers.3` is not in `layers.37`.
+ */
+function finders(words, isLoose) {
+  const others = synonymsOf(words);
+  const inside = /^\d/.test(words) ? `(?<!\\d)${words}` : words;
+  const end = /\d$/.test(words) && !isLoose ? "(?!\\d)" : "";
+  const has = [`(?:(?<![^ \\n])${spelled(words)}|${inside})${end}`, ...others.map((other) => `\\b${other}\\b`)];
+  return { has: tester(has.join("|")), is: tester(`^(?:${[spelled(words), ...others].join("|")})$`) };
 }
 
 function wordCost(word, isLoose) {
-  const isIn = finder(word, isLoose);
+  const { has, is } = finders(word, isLoose);
   // A number among other words is never a layer's serial number, nor one of its fields.
   const mayBeInPanel = isLoose || !/^\d+$/.test(word);
-  return ({ names, path, lines, facts }) => {
-    if (names.includes(word)) return IS_NAME;
-    if (names.some(isIn)) return IN_NAME;
-    if (isIn(path)) return IN_PATH;
-    if (isIn(lines)) return ON_CARD;
-    return mayBeInPanel && isIn(facts) ? IN_PANEL : NOWHERE;
+  return ({ names, path, lines, settings, facts }) => {
+    if (has(names)) return is(names) ? IS_NAME : IN_NAME;
+    if (has(path)) return IN_PATH;
+    if (has(lines)) return ON_CARD;
+    return mayBeInPanel && (has(settings) || has(facts)) ? IN_PANEL : NOWHERE;
+  };
+}
+
+/** The query as it stands. A text that is no more than the query comes before one that holds it. */
+function phraseCost({ typed, whole }) {
+  const { has, is } = finders(whole, false);
+  const within = (text, cost) => (has(text) ? cost - Number(is(text)) : NOWHERE);
+  return ({ title, names, aliases, lines, settings, facts }) => {
+    if (is(names) || is(aliases) || title.endsWith(`.${typed}`)) return IS_CALLED;
+    return Math.min(
+      within(names, IN_NAME),
+      within(lines, ON_CARD),
+      within(settings, IN_PANEL - 2),
+      within(facts, IN_PANEL),
+    );
   };
 }
 
@@ -55,31 +84,49 @@ function blockCost(number) {
   return ({ blocks }) => (blocks[0] === number ? IS_NAME : blocks.includes(number) ? IN_PATH : NOWHERE);
 }
 
+function settingCost(field, value) {
+  const has = tester(`(?<![^ \\n])${spelled(field)} ${value}$`);
+  return ({ settings }) => (has(settings) ? ON_CARD : NOWHERE);
+}
+
+/** Whether a word ends the name of a setting, and is nothing's own name. A number beside it is then its value. */
+function isField(word, texts) {
+  const [ends, { has }] = [tester(`(?<![^ \\n])${spelled(word)} \\d`), finders(word, false)];
+  return /\D/.test(word) && texts.some(({ settings }) => ends(settings)) && !texts.some(({ names }) => has(names));
+}
+
+/** A function for each thing that the query asks, which gives what an entry's texts cost for it. */
+function demands({ blocks, words }, texts, offset, isLoose) {
+  const numbers = new Set(texts.flatMap((own) => own.blocks));
+  const blockFor = (number) => [number, number - offset].find((candidate) => numbers.has(candidate));
+  const demand = (word, place) => {
+    if (!/^\d+$/.test(word)) return wordCost(word, isLoose);
+    const field = [words[place - 1], words[place + 1]].find((beside) => beside && isField(beside, texts));
+    if (field) return settingCost(field, word);
+    const block = blocks.length ? undefined : blockFor(Number(word));
+    return block === undefined ? wordCost(word, isLoose && words.length === 1) : blockCost(block);
+  };
+  return [...blocks.map((number) => blockCost(blockFor(number) ?? -1)), ...words.map(demand)];
+}
+
 /**
  * The entries that match, best first. Identical blocks give one result, which is that of `block` if it has one.
  * A later pipeline stage may number its blocks from 0, and then the model's block `offset` is its first.
  */
-export function findEntries(entries, query, block, offset) {
-  const whole = plain(query.trim());
-  const numbers = new Set(entries.flatMap((entry) => textsOf(entry).blocks));
-  const words = whole.match(/\b(blocks?|layers?) +\d+(?!\S)|\S+/g) ?? [];
-  const costOf = (word, isLoose) => {
-    const [, named, digits] = word.match(/^(\w+ +)?(\d+)$/) ?? [];
-    const number = [Number(digits), Number(digits) - offset].find((candidate) => numbers.has(candidate));
-    return named || number !== undefined ? blockCost(number ?? -1) : wordCost(word, isLoose);
+export function findEntries(entries, typed, block, offset) {
+  const query = readQuery(typed);
+  if (!query.whole) return [];
+  const texts = entries.map(textsOf);
+  const asPhrase = phraseCost(query);
+  const scored = (isLoose) => {
+    const costs = demands(query, texts, offset, isLoose);
+    const byWords = (own) =>
+      costs.reduce((sum, cost) => (sum === NOWHERE ? sum : sum + cost(own)), costs.length ? 0 : NOWHERE);
+    const all = entries.map((entry) => ({ entry, cost: Math.min(asPhrase(entry.texts), byWords(entry.texts)) }));
+    return all.filter(({ cost }) => cost !== NOWHERE);
   };
-  const isCalled = (entry) => entry.texts.names.includes(whole) || `.${plain(entry.title)}`.endsWith(`.${whole}`);
-  const scored = (costs) =>
-    entries.flatMap((entry) => {
-      const cost = costs.reduce((sum, word) => (sum === NOWHERE ? sum : sum + word(entry.texts)), 0);
-      return cost === NOWHERE ? [] : [{ entry, cost: isCalled(entry) ? -1 : cost }];
-    });
-  const isOneWord = words.length === 1;
-  let matches = scored(words.map((word) => costOf(word, false)));
-  // A name that has a number in it, such as "kernel 6", and a word that is still being typed.
-  const hasPhrase = finder(whole, false);
-  if (!isOneWord) matches = matches.concat(scored([({ names }) => (names.some(hasPhrase) ? IS_NAME : NOWHERE)]));
-  if (!matches.length) matches = scored(words.map((word) => costOf(word, isOneWord || !/^\d+$/.test(word))));
+  let matches = scored(false);
+  if (!matches.length) matches = scored(true); // The last word may still be being typed.
 
   const isHere = ({ entry }) => Number(block !== undefined && isWithin(entry.path, block));
   const depth = ({ entry }) => (entry.selection?.module ? entry.path.split(".").length : 0);
@@ -88,14 +135,22 @@ export function findEntries(entries, query, block, offset) {
   );
   const results = new Map();
   for (const { entry } of matches) {
-    if (!results.has(entry.alike)) results.set(entry.alike, { ...entry, copies: new Set(), words });
+    if (!results.has(entry.alike)) results.set(entry.alike, { ...entry, copies: new Set(), query });
     results.get(entry.alike).copies.add(entry);
   }
   return [...results.values()];
 }
 
-/** The line of its card or panel that a result was found by, where its title and detail do not show that. */
-export function reasonFor({ title, detail, lines = [], facts = [], words }) {
-  const unseen = words.filter((word) => !/^(\w+ +)?\d+$/.test(word) && !plain(`${title} ${detail}`).includes(word));
-  return [...lines, ...facts].find((line) => unseen.some((word) => plain(line).includes(word)));
+/** The text that a result was found by, where its title and detail do not show that. */
+export function reasonFor({ title, detail, names, lines = [], settings = [], facts = [], query }) {
+  const shown = plain(`${title} ${detail}`);
+  const unseen = query.words
+    .filter((word) => /\D/.test(word))
+    .map((word) => finders(word, true).has)
+    .filter((has) => !has(shown));
+  const texts = [...names, ...lines, ...settings, ...facts].filter(Boolean);
+  const first = (has) => texts.find((text) => has(plain(text)));
+  return (
+    unseen.length > 0 && (first(finders(query.whole, false).has) ?? first((text) => unseen.some((has) => has(text))))
+  );
 }

@@ -1,30 +1,32 @@
 // Whether the build fits, what the rank holds, and where its weights are. The figures come as text.
 
-import { html, link, soft, swatch, table } from "./dom.js";
-import { fitsPath, linkToAny, nearestOf } from "./visit.js";
-import { shares, topic, withFlags } from "./widgets.js";
-
-const PART_COLOURS = { weights: "#2f6fdb", activations: "#e8890c", logits: "#2b9348", "recurrent state": "#8a3ffc" };
-const OTHER_COLOURS = ["#0c8f8f", "#c2255c", "#a68a00", "#5c7cfa", "#868e96", "#adb5bd"];
+import { byId, html, link, soft, swatch, table } from "./dom.js";
+import { fitsPath, linkToAny, nearestLayer } from "./visit.js";
+import { shares, topic, unfold, withFlags } from "./widgets.js";
 
 export function memoryTopic(viewer) {
   const { fit, memory } = viewer.data;
-  const own = memory.find(({ rank }) => rank === viewer.rank.rank);
+  const own = viewer.rank.memory;
   const { weightRows } = viewer.network;
   const weights = weightRows.length > 0 && [
     html("h4", {}, "Weights by module, in all blocks"),
-    shares(viewer, weightRows),
+    shares(viewer, "weights", weightRows),
   ];
   if (!own) return weights && topic("Memory", "weights only", weights);
+  const hasRanks = viewer.rank.worldSize > 1;
+  // The verdict is the fullest rank's, and so must be the size beside it.
+  const judged = fit.gpu ? memory.find(({ rank }) => rank === fit.fullest) : own;
   const verdict =
     fit.gpu &&
     html("span", { class: `pill ${fit.fits ? "is-good" : "is-error"}` }, `${fit.fits ? "fits" : "exceeds"} ${fit.gpu}`);
+  const toFullest = link(`rank ${judged.rank}`, () => viewer.switchRank(judged.rank));
   return topic(
     "Memory",
-    [`~${own.total}`, verdict],
+    [`${hasRanks ? `rank ${judged.rank}: ` : ""}~${judged.total}`, verdict],
     [
       fit.lines.map((line) => html("p", { class: "fit" }, withFlags(line))),
-      html("h4", {}, viewer.rank.worldSize > 1 ? `Rank ${own.rank}, before any KV cache` : "Before any KV cache"),
+      judged.total !== own.total && soft("That is ", toFullest, ", which needs the most."),
+      html("h4", {}, hasRanks ? `Rank ${own.rank}, before any KV cache` : "Before any KV cache"),
       partsOf(viewer, own),
       weights,
       own.traffic.length > 0 && [html("h4", {}, "Each collective, a token"), trafficOf(viewer, own)],
@@ -33,23 +35,26 @@ export function memoryTopic(viewer) {
 }
 
 function partsOf(viewer, { parts, total, cache }) {
-  const { layers, live, logits, weightRows, largestActivation } = viewer.network;
+  const { layers, live, logits, heaviest, largestActivation } = viewer.network;
   const places = {
-    weights: weightRows[0]?.layers.length > 0 && (() => ({ layer: nearestOf(viewer, weightRows[0].layers) })),
+    weights: heaviest.length > 0 && (() => nearestLayer(viewer, heaviest)),
     activations:
-      largestActivation.length > 0 && (() => ({ tensor: layers.outputs[nearestOf(viewer, largestActivation)][0] })),
+      largestActivation.length > 0 &&
+      (() => ({ tensor: layers.outputs[nearestLayer(viewer, largestActivation).layer][0] })),
     logits: logits !== null && (() => ({ tensor: logits })),
   };
-  const colourOf = (name, index) =>
-    PART_COLOURS[name] ?? OTHER_COLOURS.at((index - parts.length) % OTHER_COLOURS.length);
-  const share = ([name, bytes], index) =>
-    html("span", { style: `flex: ${bytes} 0 2px; background: ${colourOf(name, index)}` });
-  const row = ([name, , text, settings], index) => {
+  const share = ({ bytes, colour }) => html("span", { style: `flex: ${bytes} 0 2px; background: ${colour}` });
+  const row = ({ name, text, colour, purpose, settings }) => {
     const title = name.replace(/^./, (letter) => letter.toUpperCase());
     const label = places[name] ? link(title, () => viewer.goTo(places[name]())) : title;
-    const hint = settings.length > 0 && `Follows ${settings.join(", ")}`;
-    const colour = colourOf(name, index);
-    return [html("span", { title: hint }, swatch(colour, colour), label), name === "activations" ? `~${text}` : text];
+    const follows = settings.length > 0 && `Follows ${settings.join(", ")}.`;
+    return [
+      [
+        html("span", { title: follows }, swatch(colour, colour), label),
+        html("span", { class: "bound" }, purpose || follows),
+      ],
+      name === "activations" ? `~${text}` : text,
+    ];
   };
   const attention = live.filter((layer) => layers.kind[layer] === "ATTENTION");
   return [
@@ -61,6 +66,28 @@ function partsOf(viewer, { parts, total, cache }) {
     ]),
     soft("All but the weights are estimates."),
   ];
+}
+
+/** For the search. */
+export function findableMemory({ rank }) {
+  const visit = () => unfold(byId("topic-memory"));
+  const parts = (rank.memory?.parts ?? []).map(({ name, text, purpose }) => [name, text, purpose]);
+  if (rank.memory?.cache) parts.push(["KV cache", `${rank.memory.cache} a token`, ""]);
+  return parts.map(([title, text, purpose]) => ({
+    title,
+    detail: `memory, ${text}`,
+    names: [],
+    more: [purpose],
+    visit,
+  }));
+}
+
+/** The bytes that each token hands to a collective, in one `module` or in any. It is empty where they are not known. */
+export function bytesPerToken(rank, op, module) {
+  const sizes = (rank.memory?.traffic ?? []).filter(
+    (entry) => entry[0] === op && (module === undefined || fitsPath(entry[1], module)),
+  );
+  return [...new Set(sizes.map((entry) => entry[3]))].join(" or ");
 }
 
 function trafficOf(viewer, { traffic }) {

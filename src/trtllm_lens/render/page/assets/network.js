@@ -2,6 +2,8 @@
 
 import { isWithin } from "./format.js";
 
+const RELABELLING = ["reshape", "no-op cast"];
+
 export class Network {
   constructor(data) {
     Object.assign(this, data);
@@ -9,7 +11,7 @@ export class Network {
     this.inputs = new Set(data.inputs);
     this.outputs = new Set(data.outputs);
     this.weights = new Map(
-      data.weights.map(([tensor, name, bytes, parameters, packed]) => [tensor, { name, bytes, parameters, packed }]),
+      data.weights.map(([tensor, name, parameters, packed, module]) => [tensor, { name, parameters, packed, module }]),
     );
     this.live = [...data.layers.role.keys()].filter((layer) => data.layers.role[layer] !== "dead");
     this.producers = [];
@@ -19,6 +21,7 @@ export class Network {
       for (const tensor of new Set(this.operands(layer))) this.consumers[tensor].push(layer);
     }
     this.runs = new Map(data.runs.map((run) => [run.key, new Run(run)]));
+    this.moduleSheets = new Map(Object.entries(data.moduleSheets));
   }
 
   operands(layer) {
@@ -32,10 +35,19 @@ export class Network {
   /** The tensor as it was before reshapes and no-op casts. */
   origin(tensor) {
     let current = tensor;
-    while (["reshape", "no-op cast"].includes(this.layers.role[this.producers[current]])) {
+    while (RELABELLING.includes(this.layers.role[this.producers[current]])) {
       current = this.layers.inputs[this.producers[current]][0];
     }
     return current;
+  }
+
+  /** The layers that read a tensor, or a view of it, and do more than view it. */
+  users(tensor) {
+    const past = (layer) =>
+      RELABELLING.includes(this.layers.role[layer])
+        ? this.layers.outputs[layer].flatMap((view) => this.users(view))
+        : layer;
+    return [...new Set(this.consumers[tensor].flatMap(past))];
   }
 
   layersIn(module) {
@@ -48,9 +60,10 @@ export class Network {
     return [...new Set(read)].filter((tensor) => this.weights.has(tensor));
   }
 
-  weightBytes(layers) {
-    const held = layers.reduce((sum, layer) => sum + (this.layers.settings[layer].heldBytes ?? 0), 0);
-    return this.weightsOf(layers).reduce((sum, tensor) => sum + this.weights.get(tensor).bytes, held);
+  /** The tensors of the weights that are counted in a module, each name once. */
+  weightsIn(module) {
+    const held = [...this.weights].filter(([, weight]) => isWithin(weight.module, module));
+    return [...new Map(held.map(([tensor, { name }]) => [name, tensor])).values()];
   }
 
   /** All layers that feed these tensors, however indirectly. */

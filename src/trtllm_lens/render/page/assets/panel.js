@@ -1,14 +1,14 @@
 // The side panel: all about the selected layer, tensor or module, with links to its neighbours.
 
 import { blockLists } from "./blocks.js";
-import { actualMembers } from "./cards.js";
+import { actualMembers, actualModule, actualTitle } from "./cards.js";
+import { cardSheet, layerDetails, layerTitle, moduleSheet, tensorDetails } from "./details.js";
 import { breakable, fill, firstOf, html, link, section, soft, swatch, table } from "./dom.js";
 import { findingEntry } from "./findings.js";
-import { formatBytes } from "./format.js";
 import { fusionNotes } from "./fusions.js";
 import { kernelEntry } from "./kernels.js";
-import { copiesOf } from "./visit.js";
-import { percent } from "./widgets.js";
+import { holdsOn } from "./marks.js";
+import { fitsPath } from "./visit.js";
 
 const SHORTCUTS = [
   ["Open or close a module", "click, Enter"],
@@ -46,7 +46,7 @@ class PanelParts {
     return [
       html("h2", {}, rank.worldSize > 1 ? `Rank ${rank.rank} of ${rank.worldSize}` : this.viewer.data.name),
       html("p", {}, rank.subject),
-      rank.figures.split(" · ").map((figure) => html("p", {}, figure)),
+      [rank.deployment, ...rank.figures.split(" · ")].map((figure) => html("p", {}, figure)),
       [rank.source, ...rank.overlay.notes, ...network.omissions].map((line) => soft(line)),
       section("Inputs", all(network.inputs)),
       section("Outputs", all(network.outputs)),
@@ -56,22 +56,20 @@ class PanelParts {
 
   layer(layer) {
     const { layers, network } = this;
-    const settings = layers.settings[layer];
-    const place = this.rank.places[layer];
-    const own = new Map(place?.fields);
-    const placed = (rows) => rows?.map(([name, value]) => [name, own.get(name) ?? value]);
-    const fields = placed(settings.fields);
+    const { caption, summary, work, attrs, fields } = layerDetails(this.rank, layer);
     const weights = network.weightsOf([layer]);
     const operands = network.operands(layer).filter((tensor) => !weights.includes(network.origin(tensor)));
+    const result = (tensor) =>
+      this.tensorEntry(tensor, filledTable(tensorDetails(this.rank, tensor).shapes), this.readers(tensor));
     return [
       html("h2", {}, breakable(layers.op[layer])),
       this.trail(layers.module[layer]),
-      soft(breakable(layers.name[layer]), ` · ${layers.type[layer]}`),
-      html("p", {}, place?.summary ?? settings.summary ?? settings.value),
+      soft(breakable(caption)),
+      html("p", {}, summary),
       blockLists(this.viewer),
       this.marks([layer]),
       fusionNotes(this.viewer, layer),
-      section("Work", this.work(layer)),
+      section("Work", filledTable(work)),
       section(
         "Weights",
         weights.map((tensor) => this.tensorEntry(tensor)),
@@ -80,99 +78,81 @@ class PanelParts {
         "Inputs",
         firstOf(operands, 2, (tensor) => this.tensorEntry(tensor, this.origin(tensor))),
       ),
-      section(
-        "Outputs",
-        layers.outputs[layer].map((tensor) => this.tensorEntry(tensor, this.sizes(tensor), this.readers(tensor))),
-      ),
-      section("Attributes", settings.attrs && table(placed(settings.attrs))),
-      section("Plugin fields", fields?.length > 0 && table(fields)),
+      section("Outputs", layers.outputs[layer].map(result)),
+      section("Attributes", filledTable(attrs)),
+      section("Plugin fields", filledTable(fields)),
     ];
-  }
-
-  /** Its types, and its estimated time in each step. */
-  work(layer) {
-    const [computes, stores] = this.layers.precision[layer] ?? [];
-    const timeRow = ({ step, layers, untimed }) => {
-      const [, text, bound] = layers[layer] ?? [];
-      const said = text ? `${text}, bound by ${bound}` : untimed.includes(layer) && "not timed";
-      return said && [`Estimated time, ${step}`, said];
-    };
-    const rows = [
-      ["Computes in", computes],
-      stores && ["Weights stored in", stores],
-      ...this.network.times.map(timeRow),
-    ];
-    return computes && table(rows);
   }
 
   tensor(tensor) {
     const { network } = this;
-    const { dtype, shape, bytes, points } = network.form(tensor);
-    const weight = network.weights.get(tensor);
-    const role = weight
-      ? "Weight"
-      : network.inputs.has(tensor)
-        ? "Input"
-        : network.outputs.has(tensor)
-          ? "Output"
-          : "Tensor";
+    const { role, name, form, size, remark, shapes } = tensorDetails(this.rank, tensor);
     const producer = network.producers[tensor];
+    const consumers = network.weights.has(tensor) ? network.users(tensor) : network.consumers[tensor];
     return [
-      html("h2", {}, `${dtype} ${shape}`),
-      soft(`${role} ${weight?.name ?? network.tensors.name[tensor]}`),
-      section(
-        "Size",
-        table([
-          [points.length ? "Bytes at max" : "Bytes", bytes === null ? "not known" : formatBytes(bytes)],
-          weight && ["Parameters", weight.parameters.toLocaleString("en-US")],
-          weight?.packed && ["Packed values", weight.packed],
-        ]),
-      ),
-      section("Shapes", this.sizes(tensor)),
+      html("h2", {}, form),
+      soft(`${role} ${name}`),
+      section("Size", table(size), remark && soft(remark)),
+      section("Shapes", filledTable(shapes)),
       section("Producer", producer !== undefined && html("p", {}, this.layerLink(producer))),
       section(
         "Consumers",
-        firstOf(network.consumers[tensor], 12, (layer) => html("p", {}, this.layerLink(layer))),
+        firstOf(consumers, 12, (layer) => html("p", {}, this.layerLink(layer))),
       ),
     ];
   }
 
   module(path) {
-    const title = path.replace(/^.*?([^.]*(\.\d+)?)$/s, "$1");
-    const heading = [html("h2", {}, title), this.trail(path), soft(this.network.modules.get(path))];
-    return [heading, blockLists(this.viewer), this.contents(this.network.layersIn(path))];
+    const { network } = this;
+    const [sheet, members] = [moduleSheet(network, path), network.layersIn(path)];
+    const part = (child) => [
+      link(child.slice(path.length + 1), () => this.viewer.goTo({ module: child })),
+      ...moduleSheet(network, child).here,
+    ];
+    const children = [...network.modules.keys()].filter((other) => other && other.replace(/\.?[^.]*$/, "") === path);
+    return [
+      html("h2", {}, path.replace(/^.*?([^.]*(\.\d+)?)$/s, "$1")),
+      this.trail(path),
+      soft(network.modules.get(path)),
+      blockLists(this.viewer),
+      this.marks(members, path),
+      section("Size", table(sheet.rows)),
+      children.length > 0 && this.parts([...children.map(part), ["its own", ...sheet.own]]),
+      this.contents(members, network.weightsIn(path)),
+    ];
   }
 
   card(card) {
-    const members = actualMembers(card, this.viewer.state.picks);
-    return [html("h2", {}, card.title), this.trail(card.module), blockLists(this.viewer), this.contents(members)];
+    const { network } = this;
+    const { picks } = this.viewer.state;
+    const members = actualMembers(card, picks);
+    return [
+      html("h2", {}, actualTitle(card, card.title, picks)),
+      this.trail(actualModule(card, picks)),
+      blockLists(this.viewer),
+      this.marks(members),
+      section("Size", table(cardSheet(network, card, picks).rows)),
+      this.contents(members, network.weightsOf(members)),
+    ];
   }
 
-  contents(members) {
+  /** What a module's figures are the sum of. A part that has no weights and no time is left out. */
+  parts(rows) {
+    const heading = ["", "bytes", ...this.network.times.map(({ step }) => step)];
+    const counted = rows.filter((row) => row.slice(1).some(Boolean));
+    return section("Parts", counted.length > 0 && html("div", { class: "parts" }, table([heading, ...counted])));
+  }
+
+  /** `held` are the weights that count here. The layers may read others too, such as a table that all blocks share. */
+  contents(members, held) {
     const { network, layers } = this;
     const computing = members.filter((layer) => layers.role[layer] === "compute");
-    const { selectedCard } = this.viewer;
-    const everywhere = selectedCard?.runs.length ? copiesOf(computing, selectedCard.runs) : [];
-    const isOneBlock = everywhere.length > computing.length;
-    const figures = [
-      [
-        "Layers",
-        `${members.length.toLocaleString("en-US")}, of which ${computing.length.toLocaleString("en-US")} compute`,
-      ],
-      [isOneBlock ? "Weights, in this block" : "Weights", formatBytes(network.weightBytes(members))],
-      isOneBlock && ["Weights, in all blocks", formatBytes(network.weightBytes(everywhere))],
-      ...network.times.map(({ step, layers: times }) => [
-        `Estimated share of ${step}${isOneBlock ? ", all blocks" : ""}`,
-        percent((isOneBlock ? everywhere : members).reduce((sum, layer) => sum + (times[layer]?.[0] ?? 0), 0)),
-      ]),
-    ];
+    const names = new Set(held.map((tensor) => network.weights.get(tensor).name));
+    const borrowed = network.weightsOf(computing).filter((tensor) => !names.has(network.weights.get(tensor).name));
+    const entries = (tensors) => firstOf(tensors, 4, (tensor) => this.tensorEntry(tensor));
     return [
-      this.marks(members),
-      section("Size", table(figures)),
-      section(
-        "Weights",
-        firstOf(network.weightsOf(members), 4, (tensor) => this.tensorEntry(tensor)),
-      ),
+      section("Weights", entries(held)),
+      section("Read here, counted elsewhere", entries(borrowed)),
       section(
         "Layers that compute",
         firstOf(computing, 16, (layer) => html("p", {}, this.layerLink(layer))),
@@ -180,12 +160,18 @@ class PanelParts {
     ];
   }
 
-  marks(members) {
+  /** With a `module`, also the findings that name it, since they may mark none of its layers. */
+  marks(members, module) {
     const { network } = this;
     const constants = network.weightsOf(members).map((tensor) => network.producers[tensor]);
     const concerned = new Set([...members, ...constants]);
     const noted = this.rank.marks.filter((mark) => mark.note);
-    const found = noted.filter((mark) => mark.layers.some((layer) => concerned.has(layer)));
+    const isNamed = ({ finding }) =>
+      module && finding && holdsOn(finding, this.rank) && fitsPath(finding.module, module);
+    const found = [
+      ...noted.filter(isNamed),
+      ...noted.filter((mark) => mark.layers.some((layer) => concerned.has(layer))),
+    ];
     if (!found.some((mark) => mark.isGroup)) {
       const drawn = new Set(members.map((layer) => network.standIn(layer).layer));
       found.push(
@@ -213,17 +199,16 @@ class PanelParts {
   }
 
   layerLink(layer) {
-    const where = this.layers.module[layer].replace(/^[^.]*\.(?=[^.]*\.\d)/, "");
-    return link(this.layers.op[layer] + (where ? ` in ${where}` : ""), () => this.viewer.goTo({ layer }));
+    return link(layerTitle(this.network, layer), () => this.viewer.goTo({ layer }));
   }
 
   tensorEntry(tensor, ...more) {
     const { network } = this;
-    const { dtype, shape } = network.form(tensor);
+    const { dtype, shape, size } = network.form(tensor);
     const weight = network.weights.get(tensor);
     const isPort = network.inputs.has(tensor) || network.outputs.has(tensor);
     const name = weight?.name ?? (isPort ? network.tensors.name[tensor] : null);
-    const form = `${dtype} ${shape}${weight ? ` · ${formatBytes(weight.bytes)}` : ""}`;
+    const form = `${dtype} ${shape}${weight ? ` · ${size}` : ""}`;
     const title = link(name ?? form, () => this.viewer.goTo({ tensor }));
     return html("div", { class: "entry" }, title, name !== null && soft(form), more);
   }
@@ -241,15 +226,8 @@ class PanelParts {
     );
     return firstOf(direct, 4, (layer) => soft("to ", this.layerLink(layer)));
   }
+}
 
-  sizes(tensor) {
-    const { points } = this.network.form(tensor);
-    if (points.length > 1) {
-      return table([
-        ["profile", "min", "opt", "max"],
-        ...points.map((shapes, profile) => [String(profile), ...shapes]),
-      ]);
-    }
-    return points.length === 1 && table(["min", "opt", "max"].map((point, index) => [point, points[0][index]]));
-  }
+function filledTable(rows) {
+  return rows.length > 0 && table(rows);
 }

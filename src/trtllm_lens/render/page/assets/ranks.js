@@ -2,6 +2,7 @@
 
 import { firstOf, html, link, soft, swatch } from "./dom.js";
 import { counted, ranges } from "./format.js";
+import { bytesPerToken } from "./memory.js";
 import { visitAny } from "./visit.js";
 import { topic } from "./widgets.js";
 
@@ -14,7 +15,7 @@ export function twinsName(twins) {
 }
 
 export function ranksTopic(viewer) {
-  const { ranks, twins } = viewer.data;
+  const { ranks, twins, fit } = viewer.data;
   const { stages, worldSize, layout } = viewer.rank;
   if (worldSize === 1) return null;
   const stageOf = ({ rank }) => Math.floor(rank / (worldSize / stages));
@@ -28,6 +29,8 @@ export function ranksTopic(viewer) {
   });
   const content = [
     rows,
+    fit.exceeding.length > 0 &&
+      html("p", { class: "is-error" }, `Too large for ${fit.gpu}: rank ${ranges(fit.exceeding)}.`),
     sharingLines(viewer.rank),
     ranks.length > 1 && firstOf(keys, 4, (key) => key),
     ranks.length < worldSize && soft(`This page holds ${ranks.length} of ${worldSize} ranks.`),
@@ -59,7 +62,10 @@ function rankCell(viewer, rank) {
     type: "button",
     id: `rank-${rank.rank}`,
     style: `--twins: ${TWIN_COLOURS[group % TWIN_COLOURS.length]}`,
-    title: rank.experts && `Experts ${rank.experts.join("–")}`,
+    class: viewer.data.fit.exceeding.includes(rank.rank) && "exceeding",
+    title: [rank.memory && `~${rank.memory.total}`, rank.experts && `experts ${rank.experts.join("–")}`]
+      .filter(Boolean)
+      .join(", "),
     "aria-label": `Rank ${rank.rank}`,
     "aria-pressed": String(rank.rank === viewer.rank.rank),
     click: () => viewer.switchRank(rank.rank),
@@ -68,11 +74,12 @@ function rankCell(viewer, rank) {
 }
 
 function stageRow(viewer, stage, members) {
-  const isHere = members.some(({ rank }) => rank === viewer.rank.rank);
-  const shown = isHere ? viewer.rank : members[0];
+  // A rank sends to, and receives from, those that have its own place in their stages.
+  const placeOf = ({ rank }) => rank % (viewer.rank.worldSize / viewer.rank.stages);
+  const shown = members.find((member) => placeOf(member) === placeOf(viewer.rank)) ?? members[0];
   const { stages, worldSize, blocks, collectives, expertSplit } = shown;
   const visit = async (position) => {
-    if (!isHere) await viewer.switchRank(shown.rank);
+    if (shown !== viewer.rank) await viewer.switchRank(shown.rank);
     const { layers } = viewer.rank.collectives[position] ?? {};
     if (layers) visitAny(viewer, layers);
   };
@@ -80,6 +87,7 @@ function stageRow(viewer, stage, members) {
     soft(
       link(layers.length > 1 ? `${layers.length} × ${op}` : op, () => visit(position)),
       ` ${partners}`,
+      bytesPerToken(shown, op) && html("span", { class: "bound" }, `${bytesPerToken(shown, op)} a token`),
     ),
   );
   const title = stages > 1 && html("p", {}, html("b", {}, `Stage ${stage}`), blocks && ` · ${blocksText(blocks)}`);

@@ -1,24 +1,27 @@
 // The search field and its list of results.
 
-import { catalogue, markEntries, topicEntry } from "./catalogue.js";
-import { fill, html, soft } from "./dom.js";
+import { catalogue, topicEntry } from "./catalogue.js";
+import { fill, html, link, soft } from "./dom.js";
+import { findableFindings } from "./findings.js";
 import { counted } from "./format.js";
 import { findableFusions } from "./fusions.js";
 import { findableKernels } from "./kernels.js";
 import { findEntries, reasonFor } from "./matching.js";
+import { findableMemory } from "./memory.js";
 
-const MAX_RESULTS = 40;
+const FIRST_RESULTS = 40;
+const FINDABLE_TOPICS = [findableFindings, findableFusions, findableKernels, findableMemory];
 
 function find(viewer, query) {
   const { rank } = viewer;
-  const topics = () => [...findableFusions(viewer), ...findableKernels(viewer)].map(topicEntry);
-  rank.findable ??= [...catalogue(rank.network), ...markEntries(rank), ...topics()];
+  rank.findable ??= [...catalogue(rank), ...FINDABLE_TOPICS.flatMap((list) => list(viewer)).map(topicEntry)];
   return findEntries(rank.findable, query, viewer.currentBlock(), rank.blocks?.offset ?? 0);
 }
 
 export function connectSearch(input, list, viewer, afterChoice) {
   let results = [];
   let active = 0;
+  let most = FIRST_RESULTS;
   const setShown = (isShown) => {
     list.hidden = !isShown;
     input.setAttribute("aria-expanded", isShown);
@@ -36,25 +39,29 @@ export function connectSearch(input, list, viewer, afterChoice) {
     const reason = reasonFor(result);
     return html(
       "div",
-      { ...attributes, click: () => choose(result) },
+      { ...attributes, "data-place": String(new URLSearchParams(result.selection)), click: () => choose(result) },
       result.title,
       html("div", { class: "soft" }, result.detail, copies),
       reason && html("div", { class: "soft reason" }, reason),
     );
   };
   const show = () => {
-    const rest = results.length - MAX_RESULTS;
+    const showRest = () => {
+      most = results.length;
+      show();
+    };
+    const rest = results.length - most;
     const remark = results.length
-      ? rest > 0 && `${rest} more. Add a word to narrow them.`
+      ? rest > 0 && [link(`${rest} more`, showRest), ". Add a word to narrow them."]
       : "Nothing in this rank matches.";
-    fill(list, results.slice(0, MAX_RESULTS).map(option), remark && soft(remark));
+    fill(list, results.slice(0, most).map(option), remark && soft(remark));
     setShown(Boolean(input.value.trim()));
     input.setAttribute("aria-activedescendant", `result-${active}`);
     list.children[active]?.scrollIntoView({ block: "nearest" });
   };
   const update = () => {
     results = input.value.trim() ? find(viewer, input.value) : [];
-    active = 0;
+    [active, most] = [0, FIRST_RESULTS];
     show();
   };
   input.addEventListener("input", update);
@@ -63,7 +70,7 @@ export function connectSearch(input, list, viewer, afterChoice) {
   list.addEventListener("mousedown", (event) => event.preventDefault()); // Or the list would close before the click.
   input.addEventListener("keydown", (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    const count = Math.min(results.length, MAX_RESULTS);
+    const count = Math.min(results.length, most);
     if (step && count) {
       event.preventDefault();
       active = (active + step + count) % count;

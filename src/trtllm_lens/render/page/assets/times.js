@@ -7,7 +7,7 @@ const HOW_TO_GET_TIMES =
   "For estimated times, write the page again with a workload, such as --input_len 1000 --output_len 200 --concurrency 32.";
 
 async function colourByTime(viewer, step) {
-  await viewer.switchTo(viewer.rank.rank, step);
+  await viewer.switchStep(step);
   viewer.change((state) => Object.assign(state, { colouring: "time" }));
 }
 
@@ -18,7 +18,7 @@ export function timeTopic(viewer) {
     html("h4", {}, time.title),
     html("p", {}, html("b", {}, time.text), ` on ${time.gpu}, bound by ${time.bound}`),
     soft(link(`Colour by ${time.step} time`, () => colourByTime(viewer, time.step))),
-    shares(viewer, time.rows),
+    shares(viewer, time.step, time.rows),
   ];
   // A recording has a network of its own for a step that runs other operators.
   const other = ["context", "generation"].find((name) => !times.some((time) => time.step === name));
@@ -28,12 +28,12 @@ export function timeTopic(viewer) {
     html(
       "p",
       {},
-      link(`Show the ${other} step`, () => viewer.switchTo(viewer.rank.rank, other)),
+      link(`Show the ${other} step`, () => viewer.switchStep(other)),
     );
   const caveats = [...new Set(times.map(({ caveat }) => caveat))].map((caveat) => soft(caveat));
   return topic(
     "Time",
     times.map(({ step, text }) => html("span", {}, `${step} ${text}`)),
-    [times.map(step), onward, caveats],
+    [soft("A module's time is that of all its blocks, and includes its parts'."), times.map(step), onward, caveats],
   );
 }

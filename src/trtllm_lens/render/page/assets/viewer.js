@@ -3,7 +3,7 @@
 import { Journey, readAddress } from "./address.js";
 import { arrange, clamp } from "./arrange.js";
 import { Camera } from "./camera.js";
-import { actualLayer, actualModule, CardTree, hasLabel, lineage } from "./cards.js";
+import { actualLayer, actualModule, actualPath, CardTree, hasLabel, lineage } from "./cards.js";
 import { Painter } from "./colours.js";
 import { svg } from "./dom.js";
 import { Drawing } from "./draw.js";
@@ -37,7 +37,7 @@ export class Viewer {
   async openAddress() {
     clearTimeout(this.settling);
     const state = readAddress();
-    await this.load(state.rank, state.step, state);
+    if (!(await this.load(state.rank, state.step, state))) return;
     const { runs, layers, tensors, modules } = this.network;
     for (const [key, unit] of state.picks) {
       if (!runs.get(key)?.layers[unit]) state.picks.delete(key);
@@ -62,13 +62,18 @@ export class Viewer {
     this.journey.record(this.state, this.camera, Boolean(box) && !this.camera.sees(box));
   }
 
+  /** Whether it was loaded. It is not where another rank or step has been asked for in the meantime. */
   async load(number, step, state = this.state) {
+    const wanted = { number, step };
+    this.wanted = wanted;
     const data = await this.data.inStep(step);
     const rank = data.ranks.find((candidate) => candidate.rank === number) ?? data.ranks[0];
     rank.network = await data.networkOf(rank);
+    if (this.wanted !== wanted) return false;
     rank.marks ??= collectMarks(rank, data.ranks, data.findings);
     Object.assign(this, { data, rank, state: Object.assign(state, { rank: rank.rank, step: data.step }) });
     this.plant();
+    return true;
   }
 
   plant() {
@@ -196,8 +201,9 @@ export class Viewer {
   /** The path of the block that the user is in. */
   currentBlock() {
     const run = this.currentRun();
+    const runs = [run, this.network.runs.get(run?.pattern)].filter(Boolean);
     const selected = this.selectedCard && blockOf(actualModule(this.selectedCard, this.state.picks));
-    return selected ?? (run && blockOf(run.paths[this.state.picks.get(run.key) ?? 0][0]));
+    return selected ?? (run && blockOf(actualPath(runs, run.paths[0][0], this.state.picks)));
   }
 
   nearestStop(stops) {
@@ -227,13 +233,12 @@ export class Viewer {
     });
   }
 
-  /** Show another block of a run. A selection inside the run moves along. */
-  pick(key, unit) {
-    const count = this.network.runs.get(key).layers.length;
-    const isInside = this.selectedCard?.runs.some((run) => run.key === key);
+  /** Show other blocks: `picks` has a unit for each of some runs. A selection inside those runs moves along. */
+  pick(picks) {
+    const isInside = this.selectedCard?.runs.some((run) => picks.has(run.key));
     this.change((state) => {
-      const before = new Map(state.picks);
-      state.picks.set(key, (unit + count) % count);
+      const before = state.picks;
+      state.picks = new Map([...before, ...picks]);
       if (!isInside) return;
       const moved = inOtherBlock(this.network, state.selection, before, state.picks);
       const place = this.locate(moved);
@@ -242,8 +247,15 @@ export class Viewer {
     });
   }
 
+  /** Past the last block of a run inside a pattern comes the first of the pattern's next turn. */
   step(key, by) {
-    this.pick(key, (this.state.picks.get(key) ?? 0) + by);
+    const picks = new Map();
+    for (let run = this.network.runs.get(key); run; run = this.network.runs.get(run.pattern)) {
+      const [unit, count] = [(this.state.picks.get(run.key) ?? 0) + by, run.layers.length];
+      picks.set(run.key, (unit + count) % count);
+      if (unit >= 0 && unit < count) break;
+    }
+    this.pick(picks);
   }
 
   /** What the user is looking at, as a selection that any tree can place: the selected card, or the one in the middle. */
@@ -293,7 +305,11 @@ export class Viewer {
   }
 
   switchRank(number) {
-    return this.switchTo(number, this.state.step);
+    return this.switchTo(number, this.wanted.step);
+  }
+
+  switchStep(step) {
+    return this.switchTo(this.wanted.number, step);
   }
 
   /** Show another rank or step. Of a network that is not the same, as much of the view stays as it also has. */
@@ -301,11 +317,12 @@ export class Viewer {
     if (this.settling) this.record();
     const [before, landmark, kept] = [this.network, this.landmark(), this.lasting(this.state.selection)];
     const blocks = [...this.state.picks].map(([run, unit]) => before.runs.get(run).paths[unit][0]);
-    await this.load(number, step);
+    if (!(await this.load(number, step))) return;
     if (before === this.network) return this.change(() => {});
     const twin = (selection) => (selection ? inOtherNetwork(before, this.network, selection) : null);
     const edit = (state) => {
-      state.picks = new Map(blocks.flatMap((path) => [...this.network.standInModule(path).picks]));
+      const picks = blocks.flatMap((path) => [...this.network.standInModule(path).picks]);
+      state.picks = new Map(picks.filter(([, unit]) => unit));
       state.opened = new Map(
         [...state.opened].filter(([key]) => key.startsWith("module ") && this.tree.byKey.has(key)),
       );

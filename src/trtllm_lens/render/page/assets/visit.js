@@ -3,27 +3,25 @@
 import { link } from "./dom.js";
 import { isPicked } from "./twin.js";
 
-/** One of these layers in the block that the user is in, or else the first that is shown, or else the first. */
-export function nearestOf(viewer, layers) {
+/** One of these layers or modules in the block that the user is in, or else the first that is shown, or the first. */
+export function nearestOf(viewer, places) {
   const { network, state } = viewer;
   const run = viewer.currentRun();
-  const shown = layers.filter((layer) => isPicked(network.standIn(layer).picks, state.picks));
-  return shown.find((layer) => network.standIn(layer).picks.has(run?.key)) ?? shown[0] ?? layers[0];
+  const picksOf = ({ layer, module }) =>
+    (layer === undefined ? network.standInModule(module) : network.standIn(layer)).picks;
+  const shown = places.filter((place) => isPicked(picksOf(place), state.picks));
+  return shown.find((place) => picksOf(place).has(run?.key)) ?? shown[0] ?? places[0];
+}
+
+export function nearestLayer(viewer, layers) {
+  return nearestOf(
+    viewer,
+    layers.map((layer) => ({ layer })),
+  );
 }
 
 export function visitAny(viewer, layers) {
-  viewer.goTo({ layer: nearestOf(viewer, layers) });
-}
-
-/** These layers, with their copies in all the blocks of some runs. */
-export function copiesOf(layers, runs) {
-  const spread = (found, run) => run.layers.flatMap((_, unit) => found.map((layer) => run.moveLayer(layer, unit)));
-  return [...new Set(runs.reduce(spread, layers))];
-}
-
-/** A card's layers, in all the blocks of the runs around it and inside it. */
-export function everyBlock(card) {
-  return card.layer === undefined ? card.children.flatMap(everyBlock) : copiesOf([card.layer], card.runs);
+  viewer.goTo(nearestLayer(viewer, layers));
 }
 
 /** Plain text where there is no layer to go to. */

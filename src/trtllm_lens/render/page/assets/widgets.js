@@ -1,8 +1,9 @@
 // The parts that the sidebar's sections are made of.
 
-import { firstOf, html } from "./dom.js";
+import { firstOf, html, link } from "./dom.js";
+import { counted } from "./format.js";
 import { showSide } from "./layout.js";
-import { linkToAny, shortPath } from "./visit.js";
+import { nearestOf } from "./visit.js";
 
 const unfolded = new Map();
 
@@ -48,26 +49,29 @@ export function labelled(label, ...content) {
   return html("p", {}, label && html("b", {}, `${label} `), content);
 }
 
-export function percent(share) {
-  return share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(1)}%`;
-}
+const OPENS_FROM_SHARE = 0.1;
 
-/** Rows of a module, a figure and its share, each over a bar. The blocks' own path goes without saying. */
-export function shares(viewer, rows) {
-  const stems = new Set(rows.flatMap(({ name }) => name.match(/^.*?\*\./) ?? []));
-  const nameOf = ({ name }) => (stems.size === 1 ? shortPath(name.replace([...stems][0], "")) : shortPath(name));
-  const row = (entry) =>
-    html(
+/** A tree of modules, each with its figure and its share over a bar. A module's figure includes its parts'. */
+export function shares(viewer, id, rows, blocksAround = 0) {
+  const row = ({ name, label, module, text, share, percent, bound, blocks, places, parts }) => {
+    const visit = (event) => {
+      event.preventDefault(); // Or the click would also fold the row.
+      viewer.goTo(nearestOf(viewer, places));
+    };
+    const remarks = [
+      blocks > 0 && blocks !== blocksAround && `in ${counted(blocks, "block")}`,
+      bound && `bound by ${bound}`,
+    ];
+    const line = html(
       "div",
-      { class: "share", style: `--share: ${(100 * entry.share).toFixed(1)}%` },
-      html(
-        "span",
-        { title: entry.name },
-        linkToAny(viewer, nameOf(entry), entry.layers),
-        entry.bound && html("span", { class: "soft bound" }, `bound by ${entry.bound}`),
-      ),
-      html("span", {}, entry.text),
-      html("span", { class: "soft" }, percent(entry.share)),
+      { class: "share", style: `--share: ${100 * share}%` },
+      html("span", { title: module }, places.length ? link(name, visit, label) : name),
+      html("span", {}, text),
+      html("span", { class: "soft" }, percent),
+      html("small", { class: "bound" }, remarks.filter(Boolean).join(", ")),
     );
+    const options = { isOpen: share >= OPENS_FROM_SHARE, kind: "branch" };
+    return parts.length ? fold(`${id}-${module}`, line, shares(viewer, id, parts, blocks), options) : line;
+  };
   return firstOf(rows, 8, row);
 }
