@@ -147,6 +147,10 @@ def test_flags_keys_and_defaults_that_say_the_same_are_the_same(flags, options):
     assert names(result) == [] and result.same and result.ok
 
 
+def test_an_expert_size_of_one_is_no_change_to_a_dense_model():
+    assert diff("model", tp_size=2, to_ep_size=1).same
+
+
 def test_two_spellings_of_a_build_are_the_same(lens):
     parallel_build(SMALL, BuildConfig(dry_run=True, visualize_network=True), "a", gemm_plugin="auto", qformat="fp8")
     build = {"dry_run": True, "visualize_network": True, "plugin_config": {"gemm_plugin": "float16"}}

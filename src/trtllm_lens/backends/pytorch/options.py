@@ -23,7 +23,7 @@ ATTENTION_BACKENDS = ("TRTLLM", "FLASHINFER", "FLASHINFER_STAR_ATTENTION", "VANI
 _Counts = Annotated[
     tuple[Count, ...], Meta(min_length=1, description="a list of whole numbers from 1, such as [512, 4096]")
 ]
-_OPEN_SIZES = ("moe_tensor_parallel_size", "moe_expert_parallel_size", "moe_cluster_parallel_size")
+OPEN_SIZES = ("moe_tensor_parallel_size", "moe_expert_parallel_size", "moe_cluster_parallel_size")
 
 
 class KvCacheOptions(Struct, frozen=True):
@@ -133,7 +133,7 @@ class Options(Struct, frozen=True):
 
 def read_options(stated: Mapping[str, Any], origin: str) -> Options:
     """Raises InputError for a value that TensorRT-LLM's own reading would refuse too. A size of -1 is left open."""
-    values = {name: value for name, value in stated.items() if not (name in _OPEN_SIZES and value == -1)}
+    values = {name: value for name, value in stated.items() if not (name in OPEN_SIZES and value == -1)}
     options: Options = convert(values, Options, origin)
     return options
 

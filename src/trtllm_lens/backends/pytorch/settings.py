@@ -9,7 +9,7 @@ from trtllm_lens.backends.base import Setting
 from trtllm_lens.backends.pytorch.deployment import Serving
 from trtllm_lens.backends.pytorch.flags import IDLE_FLAGS
 from trtllm_lens.backends.pytorch.keys import SERVER_KEYS
-from trtllm_lens.backends.pytorch.options import flattened
+from trtllm_lens.backends.pytorch.options import OPEN_SIZES, flattened
 from trtllm_lens.spec.deployment import Change
 
 _ON = "on"
@@ -86,6 +86,7 @@ def _resolved(options: Mapping[str, Any]) -> dict[str, Any]:
         group = name.rpartition(".")[0]
         if not group or values.get(group) == _ON:
             values.setdefault(name, default)
+    values |= {name: 1 for name in OPEN_SIZES if values.get(name) in (None, -1)}  # As for a model with no experts.
     values |= {name: values[name].upper() for name in _IN_ANY_CASE if isinstance(values.get(name), str)}
     return values | {
         name: sorted(values[name], key=_rank) for name in _IN_ANY_ORDER if isinstance(values.get(name), list)
