@@ -138,7 +138,7 @@ def _run_worker(
         policy = replace(policy, usage=share)
     own = pictures and dataclasses.replace(pictures, folder=pictures.folder / worker.role)
     job = Job(worker.request, policy, processes, visit=_first_of_stage, output_dir=own and own.folder, pictures=own)
-    return run(lambda: job, progress)
+    return dataclasses.replace(run(lambda: job, progress), serving=None)  # Only the pair serves a request.
 
 
 def _first_of_stage(network: Network, review: Review) -> Network | None:

@@ -10,7 +10,7 @@ import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -32,6 +32,9 @@ from trtllm_lens.results import Finding, Review, ShardCheck, Verdict
 from trtllm_lens.rtx_compile.target import Target
 from trtllm_lens.spec.notes import Note
 from trtllm_lens.terminal import number_ranges
+
+if TYPE_CHECKING:
+    from trtllm_lens.analysis.timing.usage import RequestTimes
 
 Progress = Callable[[int, int], None]
 
@@ -139,7 +142,16 @@ def _run(job: Job, world: World, progress: Progress | None) -> CheckResult:
         backend=job.request.backend,
         release=ranks[0].engine_config["version"] or ("" if job.at_hand else job.request.frontend.version),
         times=tuple(step for rank in ranks for step in rank.times),
+        serving=_serving(job, ranks, verdict),
     )
+
+
+def _serving(job: Job, ranks: Sequence[RankReport], verdict: Verdict) -> RequestTimes | None:
+    """A deployment that would not start serves no request."""
+    timers = [rank.timer for rank in ranks if rank.timer]
+    if job.policy.usage is None or not timers or verdict.errors:
+        return None
+    return job.policy.usage.requests(timers, verdict.memory, job.request.resolve(ranks[0].review.deployment))
 
 
 def _title(rank: RankReport) -> str:

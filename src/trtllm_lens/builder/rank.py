@@ -31,6 +31,7 @@ from trtllm_lens.spec.notes import Note
 from trtllm_lens.version import __version__
 
 if TYPE_CHECKING:
+    from trtllm_lens.analysis.timing.steps import StepTimer
     from trtllm_lens.analysis.timing.usage import StepShares, Usage
 
 
@@ -66,6 +67,7 @@ class RankReport:
     page_part: PagePart | None
     times: tuple[StepShares, ...] = ()
     time_trees: tuple[Branch, ...] = ()  # One for each of the `times`.
+    timer: StepTimer | None = None  # That of a rank with `times`.
     visited: Any = None
 
 
@@ -104,7 +106,7 @@ def finish_rank(
         contents: dict[str, bytes | str] = {"svg": picture.svg, "dot": picture.dot, "json": Facts.of(network).encoded()}
         if generation := generation_step(network) or (policy.usage and network):
             marks = with_faults(in_generation(policy.applied(marked), network))
-            picture = _picture(generation, pictures, timed(generation, policy.usage, "generation", marks))[0]
+            picture = _picture(generation, pictures, timed(generation, policy.usage, "generation", marks, network))[0]
             contents |= {"generation.svg": picture.svg, "generation.dot": picture.dot}
         for suffix, content in contents.items():
             files.append(write_own(pictures.folder, f"rank{network.rank}.{suffix}", content, pictures.as_drafts))
@@ -123,6 +125,7 @@ def finish_rank(
         page_part=page_part(network, page_overlay, Known(marked, policy.usage, trials or {})) if pictures else None,
         times=tuple(step.shares for step in steps),
         time_trees=tuple(step.breakdown.tree for step in steps),
+        timer=_timer(network) if steps else None,
     )
 
 
@@ -133,13 +136,24 @@ def _times(network: Network, stages: int, usage: Usage | None, is_first: bool) -
     return timed_steps(network, usage)
 
 
-def timed(network: Network, usage: Usage | None, step: str, overlay: Overlay | None) -> Overlay | None:
-    """The overlay, over the colours of that step's times where a workload is given."""
+def _timer(network: Network) -> StepTimer:
+    from trtllm_lens.analysis.timing.steps import StepTimer
+
+    return StepTimer(network)
+
+
+def timed(
+    network: Network, usage: Usage | None, step: str, overlay: Overlay | None, whole: Network | None = None
+) -> Overlay | None:
+    """The overlay, over the colours of that step's times where a workload is given.
+
+    A recorded generation step is part of a `whole` network, whose memory decides how many users it serves.
+    """
     if usage is None:
         return overlay
     from trtllm_lens.render.heat import with_times
 
-    return with_times(network, usage, usage.steps(network)[step == "generation"], overlay)
+    return with_times(network, usage, usage.steps(whole or network)[step == "generation"], overlay)
 
 
 def _picture(network: Network, pictures: Pictures, overlay: Overlay | None) -> tuple[Picture, InputError | None]:

@@ -19,7 +19,7 @@ from trtllm_lens.render.sections import Line, Section
 from trtllm_lens.results import Finding, Fit, Memory, Verdict
 
 if TYPE_CHECKING:
-    from trtllm_lens.analysis.timing.usage import StepShares
+    from trtllm_lens.analysis.timing.usage import RequestTimes, StepShares
 
 _ESTIMATES = ["activation_bytes"]
 _IN_PARTS = ("scratch", "buffers", "logits_settings", "pools")
@@ -48,6 +48,7 @@ class CheckResult:
     backend: str = ""
     release: str = ""  # It is empty for a saved network that does not name one.
     times: tuple[StepShares, ...] = ()  # Of each pipeline stage, where a workload was given.
+    serving: RequestTimes | None = None  # Of the whole deployment, where it also has no error.
     draw: Callable[[], str] | None = field(default=None, compare=False)  # The first rank's SVG, where none was written.
 
     @property
@@ -92,7 +93,7 @@ class CheckResult:
         return [Section("", lines=[*map(Line, heading)]), *self._body()]
 
     def _body(self) -> list[Section]:
-        return check_sections(self.verdict, self.times)
+        return check_sections(self.verdict, self.times, self.serving)
 
     def to_dict(self) -> dict[str, Any]:
         findings = [msgspec.to_builtins(finding) for finding in self.findings]
@@ -107,7 +108,8 @@ class CheckResult:
             "serving_gpus": self.verdict.serving_gpus,
             "not_checked": self.not_checked,
         }
-        return document("check", fields | ({"times": _times_data(self.ranks)} if self.times else {}))
+        timed = {"times": _times_data(self.ranks), "serving": msgspec.to_builtins(self.serving)} if self.times else {}
+        return document("check", fields | timed)
 
 
 def _weights_data(ranks: Sequence[RankReport]) -> list[dict[str, Any]]:

@@ -29,7 +29,7 @@ from trtllm_lens.spec.notes import Note, is_brief, is_verbose
 from trtllm_lens.terminal import number_ranges, paint, table
 
 if TYPE_CHECKING:
-    from trtllm_lens.analysis.timing.usage import StepShares
+    from trtllm_lens.analysis.timing.usage import RequestTimes, StepShares
 
 _MOST_OPERATORS = 3
 _TIME_ROWS = 8
@@ -50,14 +50,17 @@ def print_result(result: CheckResult, as_json: bool, log_level: str, seconds: fl
         remarks = remark_lines(verdict.findings, verdict.not_checked, verbose)
         print_sections([_heading(result), *sections, remarks, [*_pair_files(result), closing_line(verdict)]])
     elif seconds is None:
-        sections = [*time_sections(result.times), *verdict_sections(verdict, verbose, with_traffic=True)]
+        sections = [
+            *time_sections(result.times, result.serving),
+            *verdict_sections(verdict, verbose, with_traffic=True),
+        ]
         print_sections([_heading(result), *sections, [closing_line(verdict)]])
     elif not result.ranks:
         print_sections([finding_lines(verdict.shown_at("warning"), sys.stderr) + _heading(result)], sys.stderr)
     else:
         fused = list(dict.fromkeys(printable(line) for rank in result.ranks for line in rank.fusion_lines))
         closing = [*_files(result), f"{closing_line(verdict)} Dry run done in {seconds:.1f} s, with no engine built."]
-        sections = [_rank_table(result.ranks), fused, *time_sections(result.times)]
+        sections = [_rank_table(result.ranks), fused, *time_sections(result.times, result.serving)]
         print_sections([_heading(result), *sections, *verdict_sections(verdict, verbose), closing])
 
 
@@ -112,8 +115,8 @@ def _pair_files(result: PairResult) -> Iterator[str]:
     yield from (printable(f"Wrote each rank in {folder}") for folder in dict.fromkeys(x.parent for x in workers))
 
 
-def time_sections(steps: Sequence[StepShares]) -> list[list[str]]:
-    """A table of the costliest modules for each step, then how far to trust them."""
+def time_sections(steps: Sequence[StepShares], serving: RequestTimes | None) -> list[list[str]]:
+    """A table of the costliest modules for each step, a request's times, then how far to trust them."""
     sections = []
     for step in steps:
         rows = [(time_text(x.ms), f"{x.share:.1%}", x.bound, x.module) for x in step.modules[:_TIME_ROWS]]
@@ -123,4 +126,7 @@ def time_sections(steps: Sequence[StepShares]) -> list[list[str]]:
         title = f"{step.title} on {step.gpu}, rank {step.rank}: about {time_text(step.ms)}."
         sections.append([title, *table(("~time", "share", "bound by", "module"), rows, ("~time", "share"))])
     cautions = dict.fromkeys(step.caveat for step in steps)
+    if serving:
+        sections.append([str(serving)])
+        cautions[serving.caveat] = None
     return [*sections, [f"{paint('note:', 'cyan')} {printable(text)}" for text in cautions]]

@@ -13,7 +13,7 @@ from trtllm_lens.render.sections import Line, Section, finding_line
 from trtllm_lens.results import Verdict
 
 if TYPE_CHECKING:
-    from trtllm_lens.analysis.timing.usage import StepShares
+    from trtllm_lens.analysis.timing.usage import RequestTimes, StepShares
 
 
 def origin_line(backend: str, release: str, frontend: str) -> str:
@@ -31,9 +31,13 @@ def tally(verdict: Verdict) -> str:
     return ", ".join(parts) + "."
 
 
-def check_sections(verdict: Verdict, times: Sequence[StepShares] = ()) -> list[Section]:
+def check_sections(
+    verdict: Verdict, times: Sequence[StepShares] = (), serving: RequestTimes | None = None
+) -> list[Section]:
     steps = [(f"{step.title}, rank {step.rank}", time_text(step.ms), step.bound) for step in times]
     cautions = [*map(Line, dict.fromkeys(step.caveat for step in times))]
+    if serving:
+        cautions += [Line(str(serving)), Line(serving.caveat)]
     findings, not_checked = remark_sections(verdict)
     return [
         findings,

@@ -79,8 +79,8 @@ def caveat(gpus: Gpu | Sequence[Gpu], untimed: Sequence[str] = (), unmeasured: S
     """What must be said with the times of requests."""
     tpot, ttft = accuracy().tpot, accuracy().ttft
     text = (
-        f"Times are estimates. Against {tpot.rows} measured runs of the PyTorch back end, the median error is "
-        f"{tpot.median:.0%} for time per output token and {ttft.median:.0%} for time to first token."
+        f"A request's times are estimates. Against {tpot.rows} measured runs of the PyTorch back end, the median "
+        f"error is {tpot.median:.0%} for time per output token and {ttft.median:.0%} for time to first token."
     )
     if others := [gpu.name for gpu in ([gpus] if isinstance(gpus, Gpu) else gpus) if gpu.name not in tpot.gpus]:
         text += f" Those ran on {', '.join(tpot.gpus)}, so the error on {', '.join(others)} is not known."

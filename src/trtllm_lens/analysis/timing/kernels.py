@@ -54,10 +54,16 @@ class Launch(Struct, frozen=True):
 
 
 def find_launches(network: Network) -> list[Launch]:
-    found: dict[object, Launch] = {}
-    deployment = backend_of(network).deployment_of(network)
+    facts, deployment = Facts.of(network), backend_of(network).deployment_of(network)
+    around = _surroundings(network.rank, deployment)
     draft_runs = deployment.stepping.draft_runs if network.conventions.is_definition else 1
-    for index, call, joined in _Fuser(Facts.of(network), _surroundings(network.rank, deployment)).calls():
+    return facts.kept((find_launches, around, draft_runs), lambda: _launches(facts, around, draft_runs))
+
+
+def _launches(facts: Facts, around: Surroundings, draft_runs: int) -> list[Launch]:
+    found: dict[object, Launch] = {}
+    network = facts.network
+    for index, call, joined in _Fuser(facts, around).calls():
         runs = draft_runs if is_within(network.layers[index].module, DRAFT_MODULE) else 1
         key = (call.op, repr(call.fields), call.inputs, call.outputs, call.around, joined, runs)
         if key not in found:

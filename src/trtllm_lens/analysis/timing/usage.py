@@ -18,6 +18,7 @@ from trtllm_lens.graph.modules import with_block
 from trtllm_lens.graph.network import Network
 from trtllm_lens.ops.cost import Workload
 from trtllm_lens.printable import counted, time_text
+from trtllm_lens.results import Memory
 from trtllm_lens.spec.deployment import Deployment
 from trtllm_lens.spec.gpus import GPUS, Gpu, find_gpu
 
@@ -48,10 +49,20 @@ class Usage(Struct, frozen=True):
         """
         require_length(stages[0], self)
         gpu, reviews = require_speed(self.gpu_for(stages[0])), [review(network) for network in stages]
-        deployment, timers = deployment or reviews[0].deployment, [StepTimer(network) for network in stages]
         memory = [reviewed.memory_on(gpu) for reviewed in reviews]
+        return self._server([*map(StepTimer, stages)], memory, deployment or reviews[0].deployment, gpu)
+
+    def _server(self, timers: list[StepTimer], memory: Sequence[Memory], deployment: Deployment, gpu: Gpu) -> Server:
         fit = users_in_cache(memory, deployment, gpu, self.input_len + self.output_len)
         return Server(timers + timers[-1:] * (deployment.parallelism.pp_size - len(timers)), gpu, fit)
+
+    def requests(self, timers: list[StepTimer], memory: Sequence[Memory], deployment: Deployment) -> RequestTimes:
+        """As `serving`, for a run that has kept only each stage's timer and each rank's memory."""
+        gpu = self.gpu or deployment.gpu or GPUS[_USUAL_GPU]
+        server = self._server(timers, memory, deployment, gpu)
+        time = server.serve(self.input_len, self.output_len, self.concurrency, self.acceptance_length)
+        figures = time.ttft_ms, time.tpot_ms, time.tokens_per_second
+        return RequestTimes(self.concurrency, time.running, *figures, caveat(gpu))
 
     def serving(self, stages: Sequence[Network]) -> ServingTime:
         """A request's times and the throughput, within the deployment's batch and cache and under its options."""
@@ -85,6 +96,23 @@ class Usage(Struct, frozen=True):
         said = " ".join([*served[1].notes, caveat(self.gpu_for(after), untimed, served[1].unmeasured)])
         requests = served[0].request_ms, served[1].request_ms
         return TimeChange((old[0].ms, new[0].ms), (old[1].ms, new[1].ms), requests, said)
+
+
+class RequestTimes(Struct, frozen=True):
+    """What `concurrency` users see of the whole deployment, which serves `running` of them at once."""
+
+    concurrency: int
+    running: int
+    ttft_ms: float
+    tpot_ms: float
+    tokens_per_second: float
+    caveat: str
+
+    def __str__(self) -> str:
+        return (
+            f"With {counted(self.concurrency, 'user')}: about {time_text(self.ttft_ms)} to the first token, "
+            f"{time_text(self.tpot_ms)} for each later one, and {self.tokens_per_second:,.0f} tokens a second in all."
+        )
 
 
 class TimeChange(Struct, frozen=True):
