@@ -1,4 +1,4 @@
-"""Draw the pictures of docs/gallery.md again, by running the commands on that page."""
+"""Draw the pictures of docs/gallery.md again, or only the named ones, by running the commands on that page."""
 
 from __future__ import annotations
 
@@ -24,6 +24,8 @@ def entries(command: str = "trtllm-build") -> dict[Path, list[str]]:
 def main() -> None:
     runs = [(name, *entry) for command, name in COMMANDS.items() for entry in entries(command).items()]
     for name, picture, flags in runs:
+        if sys.argv[1:] and picture.stem not in sys.argv[1:]:
+            continue
         with tempfile.TemporaryDirectory() as folder:
             command = [sys.executable, "-m", "trtllm_lens", name, *flags, "--output_dir", folder]
             subprocess.run([*command, "--log_level", "warning"], cwd=ROOT, check=True)

@@ -12,6 +12,7 @@ from trtllm_lens.graph.contrast import setting_difference
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.folding import Run
 from trtllm_lens.graph.fused import fused_steps
+from trtllm_lens.graph.modules import leaf, parent_of
 from trtllm_lens.graph.network import Layer
 from trtllm_lens.graph.roles import Role
 from trtllm_lens.ops import summary_of, word_of
@@ -46,7 +47,8 @@ def find_likenesses(facts: Facts, runs: Mapping[str, Run], repeats: Mapping[str,
 
     def closes(path: str, block: str, least: int) -> bool:
         outline = _outline(facts, path, runs[block])
-        models = opened.setdefault((block.rstrip("0123456789"), path[len(block) :]), [])
+        # A draft model's blocks lie in a list of the same name as the target's, and may be like them.
+        models = opened.setdefault((leaf(parent_of(block)), path[len(block) :]), [])
         if len(outline.layers) < least:
             return False
         if likenesses := [likeness for model in models if (likeness := _likeness(facts, outline, model))]:

@@ -31,6 +31,8 @@ def expert_exchange(deployment: Serving) -> ExpertExchange:
         return ExpertExchange.GATHER
     if forced := str(variables.get(_FORCED) or "").upper():
         return ExpertExchange.GATHER if forced == "ALLGATHER" else ExpertExchange.ALL_TO_ALL
+    if deployment.release.all_to_all_needs_more_ranks and shared_out <= deployment.model.top_k:
+        return ExpertExchange.GATHER
     has_deep_ep = str(variables.get("TRTLLM_CAN_USE_DEEP_EP")) == "1"
     is_linked = shared_out <= deployment.gpu.nvlink_reach(parallelism.gpus_per_node)
     return ExpertExchange.ALL_TO_ALL if is_linked or has_deep_ep else ExpertExchange.GATHER
@@ -47,8 +49,9 @@ def expert_split(deployment: Serving) -> tuple[int, int]:
 def expert_slots(deployment: Serving) -> int | None:
     """How many experts the ranks hold together, where a load balancer keeps copies of the busy ones."""
     balancer = deployment.options.moe_config.load_balancer
-    is_used = isinstance(balancer, LoadBalancerOptions) and expert_split(deployment)[1] > 1
-    return balancer.num_slots if is_used else None  # type: ignore[union-attr]
+    if isinstance(balancer, LoadBalancerOptions) and expert_split(deployment)[1] > 1:
+        return balancer.num_slots
+    return None
 
 
 def all_to_all_bytes(deployment: Serving) -> int:

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from trtllm_lens.backends.pytorch.deployment import MIXER, Serving
-from trtllm_lens.backends.pytorch.expert_exchange import all_to_all_bytes
+from trtllm_lens.backends.pytorch.expert_exchange import all_to_all_bytes, expert_split
 from trtllm_lens.backends.pytorch.omissions import find_omissions
 from trtllm_lens.backends.pytorch.transceiver import Transceiver
 from trtllm_lens.dtypes import DTYPE_BITS, byte_size
@@ -15,12 +15,14 @@ from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Network, Tensor
 from trtllm_lens.graph.totals import totals
 from trtllm_lens.ops import OpKind, operator_of
+from trtllm_lens.ops.torch import definitions
 from trtllm_lens.printable import format_bytes
 from trtllm_lens.results import NCCL, CachePool, Finding, Memory, MemoryPart
 from trtllm_lens.spec.gpus import Gpu
 
 _ITEM = 2  # The bytes of an activation, in the 16-bit types that the kernels take.
 _LOGIT = 4
+_RECURRENT = ("conv", "ssm")
 _ALL_REDUCE_BYTES = 4 * 64 << 20  # For each rank (`allocate_allreduce_fusion_workspace`, in plugin/plugin.py).
 # No source gives this. It is fitted to the logs that docs/validation.md marks.
 _OUTSIDE_TORCH = MemoryPart("CUDA graphs and libraries", 1280 << 20)
@@ -31,7 +33,6 @@ def measure_recorded(facts: Facts, deployment: Serving) -> Memory:
     network = facts.network
     pools = cache_pools(network, deployment)
     sequences = limits.max_batch_size * limits.max_beam_width
-    state = sum(byte_size(cache.dtype, cache.shape) for cache in network.caches if cache.per == "request")
     is_last_stage = network.rank // parallelism.stage_size == parallelism.pp_size - 1
     rows = min(sequences * (1 + limits.max_draft_len), deployment.limits.max_num_tokens)
     tokens = deployment.limits.max_num_tokens
@@ -42,9 +43,9 @@ def measure_recorded(facts: Facts, deployment: Serving) -> Memory:
         kv_tokens_at_max=sequences * deployment.limits.max_seq_len if pools else 0,
         kv_bytes_at_max=sequences * sum((pool.window or 0) * pool.bytes_per_token for pool in pools),
         activation_bytes=facts.kept((_peak, tokens), lambda: _peak(network, tokens)) + _workspaces(facts, deployment),
-        logits_bytes=is_last_stage * rows * deployment.model.vocab_size * _LOGIT,
+        logits_bytes=rows * deployment.model.vocab_size * _LOGIT if is_last_stage else 0,
         pools=pools,
-        state_bytes=state * state_slots(deployment),
+        state_bytes=_request_bytes(network, deployment),
         buffers=(*_encoders(network, deployment), *_buffers(deployment, pools)),
         uncounted=tuple(x.what for x in find_omissions(network, deployment) if x.changes_memory),
     )
@@ -64,6 +65,16 @@ def _buffers(deployment: Serving, pools: tuple[CachePool, ...]) -> Iterator[Memo
     if parallelism.world_size > 1:
         yield NCCL
     yield _OUTSIDE_TORCH
+
+
+def _request_bytes(network: Network, deployment: Serving) -> int:
+    """What is reserved for a full batch. A window of keys and values needs no copy for a draft token."""
+    total = 0
+    for cache in network.caches:
+        if cache.per == "request":
+            slots = state_slots(deployment) if cache.kind in _RECURRENT else deployment.limits.max_batch_size
+            total += slots * byte_size(cache.dtype, cache.shape)
+    return total
 
 
 def state_slots(deployment: Serving) -> int:
@@ -127,7 +138,8 @@ def _peak(network: Network, tokens: int) -> int:
         for tensor, storage in zip(layer.outputs[len(fresh) :], shared, strict=False):
             if storage is not None:
                 owner[tensor] = storage
-        if operator_of(layer).kind is not OpKind.CONSTANT:
+        # What an all-to-all delivers lies in its buffers, which are counted apart.
+        if operator_of(layer).kind is not OpKind.CONSTANT and layer.type != definitions.DISPATCH:
             for tensor in fresh:
                 owner[tensor], spans[tensor] = tensor, [step, step]
     changes: Counter[int] = Counter()
@@ -153,7 +165,7 @@ def _workspaces(facts: Facts, deployment: Serving) -> int:
     if OpKind.EXPERTS in kinds:  # A row for each token and chosen expert, into the GEMMs and out (moe_kernels.cu).
         gathered = tokens * (parallelism.tp_size if parallelism.enable_attention_dp else 1)
         rows = min(options.moe_config.max_num_tokens or gathered, gathered) * model.top_k
-        width = model.expert_width // max(parallelism.expert_split[0], 1)
+        width = model.expert_width // max(expert_split(deployment)[0], 1)
         total += rows * (max(model.hidden_size, width) + max(model.hidden_size, 2 * width)) * _ITEM
     return total
 

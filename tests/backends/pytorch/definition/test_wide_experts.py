@@ -34,6 +34,12 @@ def test_the_all_to_all_needs_whole_experts_in_one_nvlink_domain(gpu, tp_size, e
     assert buffers.get("all-to-all buffers") == expected
 
 
+@pytest.mark.parametrize(("release", "count"), [("1.1", 0), ("1.2", 3)])
+def test_before_1_2_the_all_to_all_needs_more_ranks_than_a_token_has_experts(release, count):
+    network = defined(WIDE, release=release, tp_size=2, ep_size=2, config=DP)
+    assert len(of_type(network, "moe_a2a_dispatch")) == count
+
+
 def test_a_load_balancers_slots_are_held_whether_it_is_written_out_or_a_file(tmp_path):
     (tmp_path / "balancer.yaml").write_text("num_slots: 40\nlayer_updates_per_iter: 1\n")
     for balancer in ({"num_slots": 40}, str(tmp_path / "balancer.yaml")):

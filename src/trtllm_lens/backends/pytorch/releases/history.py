@@ -142,6 +142,7 @@ HISTORY = (
             },
         },
     ),
+    Differences("1.2.0", maybe_since="1.2.0rc3", all_to_all_needs_more_ranks=False),  # 8950
     Differences("1.2.0", maybe_since="1.1.0rc0", buffers_whole_blocks=True, refuses_sink_tokens=True),
     Differences(
         "1.3.0rc3",

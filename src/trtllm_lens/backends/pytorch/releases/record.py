@@ -134,6 +134,7 @@ class ServeRelease:
     v2_architectures: frozenset[str] = frozenset()  # Those whose default is the V2 manager.
 
     # Its speculation.
+    all_to_all_needs_more_ranks: bool = True  # Than a token has experts.
     mtp_reads_max_draft_len: bool = False  # Before, num_nextn_predict_layers is the number of draft tokens.
     # `MTPForCausalLM` in modeling_speculative.py. With none listed, any model that has such a block may use it.
     mtp_model_types: tuple[str, ...] = ("deepseek_v3", "deepseek_v32", "glm4_moe", "exaone_moe", "nemotron_h")
