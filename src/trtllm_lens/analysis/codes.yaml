@@ -105,13 +105,14 @@ Attention:
   fp8-fmha:
     severity: error
     rule: FP8 context FMHA is used only in an FP8 model, or from 0.17.0 a W4A8_AWQ or NVFP4 one, and with context
-      FMHA on.
+      FMHA on. On the PyTorch back end, a prompt reads an FP8 KV cache only from SM 89.
     source: '`layers/attention.py`, `plugins/gptAttentionCommon/gptAttentionCommon.cpp`'
   fmha-fallback:
-    severity: warning
+    severity: error or warning
     rule: Context FMHA has a kernel. It has none for float32, relative positions or head sizes 112, 144 and
       224, and none on SM 120 before 0.20. On SM 100 and 103 it has none for ALiBi, padded input, or a head
-      size other than 64, 80, 128 and 256.
+      size other than 64, 80, 128 and 256. On the PyTorch back end it is an error where SM 89 or 120 has none
+      from an FP8 KV cache to a 16-bit output.
     source: '`plugins/gptAttentionCommon/gptAttentionCommon.cpp`, `kernels/contextFusedMultiHeadAttention/cubin/fmha_cubin.h`,
       `kernels/fmhaDispatcher.cpp`'
   speculative-kernel:
@@ -214,7 +215,8 @@ With --gpu:
     source: '`kernels/contextFusedMultiHeadAttention/fmhaRunner.cpp`, `kernels/cutlass_kernels/`, `plugins/`'
   gpu-too-new:
     severity: error or warning
-    rule: The release knows the GPU. It is only a warning for a GPU that no release knows.
+    rule: The release has kernels for the GPU. It is only a warning where the release may be later than all
+      that are known.
     source: '`kernels/contextFusedMultiHeadAttention/fmhaRunner.cpp`'
   does-not-fit:
     severity: error or warning
@@ -285,7 +287,7 @@ The PyTorch back end:
 The checkpoint:
   checkpoint-missing-shard:
     severity: error
-    rule: Every rank has its `rank{N}.safetensors`.
+    rule: Every rank has its `rank{N}.safetensors`, and a Hugging Face model every shard that its index lists.
     source: '`models/modeling_utils.py`'
   checkpoint-truncated-shard:
     severity: error
@@ -309,10 +311,15 @@ The checkpoint:
     source: '`parameter.py`'
   checkpoint-dtype:
     severity: error or warning
-    rule: A tensor has its parameter's type. For a scale, it is only a warning.
+    rule: A tensor has its parameter's type, and is quantized where the config says so. For a scale, or for
+      only some modules, it is a warning.
     source: '`parameter.py`'
-  checkpoint-format:
+  architecture:
     severity: error
+    rule: The release serves the architecture. One that transformers defines is still drawn, with a `caution`.
+    source: '`_torch/models/modeling_auto.py`'
+  checkpoint-format:
+    severity: error or warning
     rule: The release loads this format of checkpoint, and its algorithm for each kind of module.
     source: '`llmapi/llm_utils.py`, `linear.py`'
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -15,7 +16,8 @@ from trtllm_lens.spec.plain import plain_data
 
 CONFIG = "config.json"
 MODELOPT_CONFIG = "hf_quant_config.json"
-QUANTIZATION_FILES = (MODELOPT_CONFIG, "quant_cfg.json", "dtypes.json")
+MODULES_CONFIG = "quant_cfg.json"
+QUANTIZATION_FILES = (MODELOPT_CONFIG, MODULES_CONFIG, "dtypes.json")
 
 _OTHER_FOLDERS = {
     "adapter_config.json": "holds a LoRA adapter. Name its base model, and pass this folder as --lora_dir.",
@@ -49,7 +51,17 @@ def find_config(
     except (OSError, ValueError) as error:
         if not _is_absent(error) and not _states_quantization(read_json_object(path)):
             _doubt_quantization(name, path, error, tell)
+    if _lists_modules_apart(path.with_name(MODELOPT_CONFIG)):
+        with contextlib.suppress(OSError, ValueError):  # The checks say so, if the list is then missing.
+            _download(name, MODULES_CONFIG, revision=revision)
     return path
+
+
+def _lists_modules_apart(modelopt: Path) -> bool:
+    stated = read_json_object(modelopt).get("quantization") if modelopt.exists() else None
+    return (
+        isinstance(stated, dict) and stated.get("quant_algo") == "MIXED_PRECISION" and "quantized_layers" not in stated
+    )
 
 
 def _is_absent(error: Exception) -> bool:

@@ -139,3 +139,7 @@ def test_a_chunk_must_fit_in_a_step():
         return [found.code for found in check_deployment(deployment(DENSE, **options))]
 
     assert (codes(16), codes(32)) == (["prompt-limit"], [])
+
+
+def test_a_gpu_that_a_named_release_has_no_kernels_for_is_an_error():
+    assert [found.code for found in errors(DENSE, gpu="80GB:sm130")] == ["gpu-too-new"]

@@ -49,6 +49,7 @@ class ServeRequest(Request):
     origin: str = "config"
     options_file: str | None = None
     checkpoint: Checkpoint = NO_CHECKPOINT
+    support: Note | None = None  # Whether the release serves the model, where its own code is not asked.
 
     def prepare(self) -> Prepared:
         if hub.is_converted(self.deployment.model_config):
@@ -150,6 +151,7 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
         origin=origin,
         options_file=line.file,
         checkpoint=checkpoint,
+        support=support,
     )
 
 

@@ -83,7 +83,6 @@ def test_an_unknown_model_type_takes_its_architecture_and_never_its_repositorys_
     ("model", "flags", "words"),
     [
         ({"model_type": "ours", "architectures": ["OursForCausalLM"]}, {}, r"transformers \d+\.\d+.* defines neither"),
-        (DENSE | {"architectures": ["OursForCausalLM"]}, {}, "not the text generator"),
         (DENSE | {"hidden_size": "wide"}, {}, "hidden_size"),
         (DENSE | {"num_hidden_layers": 10**7}, {}, "num_hidden_layers"),
         ({"model_type": "bloom", "n_layer": 2}, {}, "writes its attention out"),

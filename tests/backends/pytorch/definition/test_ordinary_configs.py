@@ -120,3 +120,11 @@ def test_a_plan_recommends_no_checkpoint_that_does_not_load(tmp_path):
     assert codes(AWQ) == (False, {"checkpoint-format"})
     assert codes(AWQ, quant_algo="W4A16_AWQ") == (True, set())
     assert codes(saved(tmp_path, changes={f"{UP}.weight": None})) == (False, {"checkpoint-missing-tensor"})
+
+
+def test_an_architecture_that_the_release_lacks_is_told_so_before_transformers():
+    ours = DENSE | {"model_type": "ours", "architectures": ["OursForCausalLM"]}
+    [error] = verdict(ours, release="1.2").errors
+    assert error.message.startswith("TensorRT-LLM 1.2 does not serve OursForCausalLM") and "pip" not in error.message
+    with pytest.raises(InputError, match=r"^TensorRT-LLM \S+ is not known to serve OursForCausalLM(?!.*pip)"):
+        verdict(ours)

@@ -74,7 +74,7 @@ class TransformersFrontend:
 class DefinitionBuild(Prepared):
     def __init__(self, request: ServeRequest, verbose: bool) -> None:
         self._verbose, self._notes, self._origin = verbose, request.notes, request.origin
-        self._checkpoint = request.checkpoint
+        self._checkpoint, self._support = request.checkpoint, request.support
         config, options = dict(request.deployment.model_config), request.deployment.stated
         added = config.pop(_ADDED, None)
         config = {name: value for name, value in config.items() if not (isinstance(added, list) and name in added)}
@@ -92,7 +92,7 @@ class DefinitionBuild(Prepared):
 
     def build(self, ranks: Sequence[int]) -> Iterator[Built]:
         deployment, parallelism = self._deployment, self._deployment.parallelism
-        model = self._define(deployment.config, self._origin)
+        model = self._own_model()
         findings = (*check_layout(deployment), *check_load_balancer(deployment))
         if fault := next((finding for finding in findings if finding.is_fault), None):
             raise BuildError(fault.message, fault.fix, code=fault.code)
@@ -115,8 +115,20 @@ class DefinitionBuild(Prepared):
         return check_checkpoint(self._checkpoint, self._deployment, self.tensor_faults())
 
     def tensor_faults(self) -> Iterator[Fault]:
-        model = self._define(self._deployment.config, self._origin)
-        yield from Matching(model, self._checkpoint.tensors, self._deployment.quantization).faults()
+        yield from Matching(self._own_model(), self._checkpoint.tensors, self._deployment.quantization).faults()
+
+    def _own_model(self) -> DefinedModel:
+        """Where the release lacks the architecture too, that is the cause, and a later transformers would not help."""
+        try:
+            return self._define(self._deployment.config, self._origin)
+        except Unsupported as error:
+            if self._support is None or self._support.kind == "routine":
+                raise
+            lack, undefined = self._support.message.partition(", so ")[0], str(error).partition(". ")[0].rstrip(".")
+            problem, fix = f"{lack}. Nor can it be drawn: {undefined}.", "Use a model that the release serves."
+            if self._support.is_warning:
+                raise BuildError(problem, fix, code="architecture") from error
+            raise Unsupported(f"{problem} {fix}") from error
 
     def _define(self, config: Mapping[str, Any], origin: str) -> DefinedModel:
         return DEFINITIONS.model(_architecture(config), origin, self._verbose)

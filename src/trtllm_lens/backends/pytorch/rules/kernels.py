@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, Serving
 from trtllm_lens.backends.pytorch.options import lookup
+from trtllm_lens.backends.pytorch.releases import may_be_later
 from trtllm_lens.backends.pytorch.releases.record import ALL_SMS, BLACKWELL, DATA_CENTRE_BLACKWELL, FROM_ADA, HOPPER
 from trtllm_lens.printable import both, either
 from trtllm_lens.results import Finding, Severity
@@ -27,7 +28,10 @@ def check_gpu_kernels(deployment: Serving) -> Iterator[Finding]:
     gpu, release = deployment.gpu, deployment.release
     if gpu.sm > ALL_SMS[-1]:
         message = f"{gpu.name} is SM {gpu.sm}, and the kernels that these checks follow end at SM {ALL_SMS[-1]}."
-        yield Finding("gpu-too-new", "warning", "", message, f"Check that {release} supports it.")
+        if may_be_later(release):
+            yield Finding("gpu-too-new", "warning", "", message, "Check that your release supports it.")
+        else:
+            yield Finding("gpu-too-new", "error", "", message, f"Use another GPU: {release} has no kernels for it.")
         return
     if gpu.sm not in release.attention_sms:
         severity: Severity = "error" if gpu.sm < ALL_SMS[0] or gpu.sm in ALL_SMS else "warning"
