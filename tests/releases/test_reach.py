@@ -66,5 +66,6 @@ def test_the_search_for_release_numbers_finds_them(line):
 
 
 def test_only_releases_and_ops_know_release_numbers():
-    files = [path for path in PACKAGE.rglob("*.py") if path.relative_to(PACKAGE).parts[0] not in ("releases", "ops")]
+    knowing = [PACKAGE / name for name in ("releases", "backends/pytorch/releases", "ops")]
+    files = [path for path in PACKAGE.rglob("*.py") if not any(map(path.is_relative_to, knowing))]
     assert [f"{path}:{line}" for path in files for line in release_numbers(path.read_text())] == []

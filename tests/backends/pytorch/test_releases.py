@@ -87,7 +87,7 @@ def test_an_error_becomes_a_warning_in_doubt_and_is_then_gone(code, config, gpu,
     assert (severities(code, old), severities(code, doubtful)) == (["error"], ["warning"])
     assert set(severities(code, new)) <= {"note"}
     [error] = [found for found in check_deployment(old) if found.code == code]
-    assert before in error.message and "changed by 1." in error.message and "release" in error.changes[-1]
+    assert f"changed between {before} and 1." in error.message and "release" in error.changes[-1]
 
 
 def test_nvfp4_on_hopper_names_the_options_that_choose_marlin():

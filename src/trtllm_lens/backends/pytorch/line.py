@@ -22,6 +22,7 @@ from trtllm_lens.backends.pytorch.keys import SERVER_KEYS, check_flags, check_op
 from trtllm_lens.backends.pytorch.keywords import split_keywords
 from trtllm_lens.backends.pytorch.options import dotted_keys, lookup, read_options, spelled, with_options
 from trtllm_lens.backends.pytorch.releases import (
+    WITH_BOTH_BACKENDS,
     ServeRelease,
     chosen_release,
     is_same,
@@ -42,7 +43,6 @@ _OPTION_OF_FLAG = {flag.name: flag.option for flag in (*DEPLOYMENT_FLAGS, *REVIS
     "moe_tp_size": "moe_tensor_parallel_size"
 }
 _TENSORRT = ("tensorrt", "trt")
-_WITH_BOTH_BACKENDS = "1.3.0rc3"  # The release by which a line for the TensorRT back end is read.
 _CACHE_TYPES = ("auto", "fp8", "nvfp4")
 _DOTTED_KEY = re.compile(r"[a-z_]\w*(\.[a-z_]\w*){0,15}")
 _NOT_ASSIGNED = ("model", "backend", "telemetry_config", "env_overrides", "disagg_cluster")  # _config_overrides.py
@@ -80,14 +80,14 @@ def read_line(arguments: Mapping[str, Any]) -> ServeLine:
     named, keywords = split_keywords(arguments)
     flags = _by_one_name(named)
     is_engine = flags.get("backend") in _TENSORRT
-    release = release_at(_WITH_BOTH_BACKENDS) if is_engine else chosen_release(flags)
+    release = release_at(WITH_BOTH_BACKENDS) if is_engine else chosen_release(flags)
     written, file, notes = written_options(flags.pop("config", None), release)
     origin = file or "config"
     if keywords:
         origin = f"{origin}, with the keywords" if written else "The keywords"
         written = overlaid(written, plain_options(keywords, origin))
     if is_engine := written.get("backend", flags.get("backend")) in _TENSORRT:
-        release = release_at(_WITH_BOTH_BACKENDS)
+        release = release_at(WITH_BOTH_BACKENDS)
     # With --backend tensorrt, --kv_cache_dtype is the converters' flag.
     own = [name for name in flags if not (is_engine and name == "kv_cache_dtype")]
     notes += check_flags(own, release)

@@ -20,6 +20,7 @@ __all__ = [
     "NEWEST",
     "OF_OLD_FILES",
     "WHOLE_EMBEDDING",
+    "WITH_BOTH_BACKENDS",
     "ServeRelease",
     "chosen_release",
     "is_same",
@@ -32,6 +33,7 @@ __all__ = [
 ]
 
 OF_OLD_FILES = "1.3.0rc3"  # The release of a stored network that names none.
+WITH_BOTH_BACKENDS = "1.3.0rc3"  # The release by which a line for the TensorRT back end is read.
 _OLDEST = Version.parse("1.0.0rc0")
 
 

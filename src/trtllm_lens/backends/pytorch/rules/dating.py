@@ -38,19 +38,13 @@ def dated(rule: Rule, deployment: Serving) -> Iterator[Finding]:
             message = f"{finding.message} {doubt}{f': it changed by {later.version}' if later else ''}."
             yield replace(finding, severity="warning", message=message)
         elif later:
-            message = f"{finding.message} {_holds_until(finding, release, later)}"
+            message = f"{finding.message} That changed between {release.version} and {later.version}."
             yield replace(finding, message=message, changes=(*finding.changes, Change(release=later.version)))
         else:
             yield finding
     for error in possible:
         if not _is_among(error, findings):
             yield replace(error, severity="warning", message=f"{error.message} {doubt}.")
-
-
-def _holds_until(error: Finding, release: ServeRelease, later: ServeRelease) -> str:
-    if release.version in error.message:
-        return f"That changed by {later.version}."
-    return f"That holds for {release.version}, and changed by {later.version}."
 
 
 def _errors(rule: Rule, deployment: Serving, release: ServeRelease) -> list[Finding]:
