@@ -95,7 +95,7 @@ class Benchmark:
             print(f"Left out: a second question. There is no {model}.")
             return
         first = lens(
-            "check", model, "--backend", "pytorch", "--frontend", "transformers", "--tp_size", 8, "--gpu", "B200"
+            "check", model, "--backend", "pytorch", "--frontend", "transformers", "--tp_size", 8, "--gpu", "H200"
         )
         second = [*first, "--tp_size", "16", "--ep_size", "16"]
         # No entry is found under a switch that is new each time, so each of these runs records and writes one.
