@@ -96,7 +96,7 @@ class Places:
 
     @classmethod
     def of(cls, facts: Facts) -> Places:
-        return facts.kept(cls, lambda: cls(facts))
+        return facts.kept(Places, lambda: cls(facts))
 
     def count_blocks(self, modules: Iterable[str]) -> int:
         """In how many of this rank's blocks the modules lie."""

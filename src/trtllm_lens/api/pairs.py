@@ -137,7 +137,8 @@ def _run_worker(
         share = replace(usage, concurrency=math.ceil(usage.concurrency / worker.count), output_len=output_len)
         policy = replace(policy, usage=share)
     own = pictures and dataclasses.replace(pictures, folder=pictures.folder / worker.role)
-    job = Job(worker.request, policy, processes, visit=_first_of_stage, output_dir=own and own.folder, pictures=own)
+    folder = own.folder if own else None
+    job = Job(worker.request, policy, processes, visit=_first_of_stage, output_dir=folder, pictures=own)
     return dataclasses.replace(run(lambda: job, progress), serving=None)  # Only the pair serves a request.
 
 

@@ -66,7 +66,7 @@ def _form(action: argparse.Action, with_aliases: bool) -> str:
         return value
     names = [name for name in action.option_strings if name.startswith("--")]
     name = ", ".join(names if with_aliases else names[:1])
-    return {0: name, "?": f"{name} [{value}]"}.get(action.nargs, f"{name} {value}")  # type: ignore[arg-type]
+    return {0: name, "?": f"{name} [{value}]"}.get(action.nargs, f"{name} {value}")
 
 
 def _summary(action: argparse.Action) -> str:

@@ -68,7 +68,7 @@ def is_moved(network: Network, other: Network, placed: Sequence[int]) -> bool:
     replaced = list(itertools.compress(itertools.count(), map(operator.is_not, network.layers, other.layers)))
     if len(network.layers) != len(other.layers) or not set(placed).issuperset(replaced):
         return False
-    moved = set()
+    moved: set[str] = set()
     for index in replaced:
         ours, theirs = place_fields(network.layers[index]), place_fields(other.layers[index])
         if other.layers[index].with_settings(ours) != network.layers[index] or ours.keys() != theirs.keys():

@@ -61,8 +61,8 @@ def carried_over(whole: Network, short: Network, other: Network) -> Network | No
     layers = list(whole.layers)
     operators = {layer.op for layer in short.layers if any(changes[_BLOCK.sub("*", layer.name)])}
     for index, layer in enumerate(layers):
-        if layer.op in operators and any(change := changes[_BLOCK.sub("*", layer.name)]):
-            if (changed := change.applied(layer)) is None:
+        if layer.op in operators and any(known := changes[_BLOCK.sub("*", layer.name)]):
+            if (changed := known.applied(layer)) is None:
                 return None
             layers[index] = changed
     return replace(whole, layers=tuple(layers))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,9 +11,9 @@ from trtllm_lens.analysis.fit import fit_lines
 from trtllm_lens.printable import clip, counted, format_bytes, time_text
 from trtllm_lens.render import theme
 from trtllm_lens.render.geometry import Rect
+from trtllm_lens.render.kinds import Kind
 from trtllm_lens.render.sections import Line, Section
 from trtllm_lens.render.svg import svg_document, svg_rect, svg_text
-from trtllm_lens.render.view import Kind
 from trtllm_lens.results import Link, Memory, Verdict
 from trtllm_lens.spec.deployment import Deployment
 
@@ -26,7 +27,8 @@ _WEIGHTS, _OTHER, _CACHE, _WIRE = (theme.LOOKS[x] for x in (Kind.GEMM, Kind.OTHE
 _FAULT = "#c62828"
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True)
+class Side:
     """The workers of one role, which are all alike."""
 
     role: str

@@ -27,6 +27,7 @@ from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.graph.network import Network
 from trtllm_lens.ops.cost import Cost, NoCost, Work, Workload
 from trtllm_lens.ops.cost_rules import cost_of
+from trtllm_lens.spec.deployment import Deployment
 from trtllm_lens.spec.gpus import Gpu
 
 Bound = Literal["compute", "memory", "link", "launch"]
@@ -83,7 +84,7 @@ class StepTimer:
         self._launches = {name: find_launches(step) for name, step in steps.items()}
         self._modules = {name: [layer.module for layer in step.layers] for name, step in steps.items()}
         self._curves, self._timed = curves, dict[tuple[Gpu, Workload], _Kernels]()
-        deployment = backend_of(network).deployment_of(network)
+        deployment: Deployment = backend_of(network).deployment_of(network)
         self.layout, self.limits, self.stepping = deployment.parallelism, deployment.limits, deployment.stepping
         self.left_out = backend_of(network).left_out(network, deployment)
 
@@ -180,7 +181,9 @@ class StepTimer:
             us += parts
             if not is_measured:
                 unmeasured[_name(work)] = None
-        return launch.call.around.share * np.array([*us / 1e3, cost.flops, cost.memory_bytes, cost.wire_bytes])
+        return (
+            np.array([*us / 1e3, cost.flops, cost.memory_bytes, cost.wire_bytes], np.float64) * launch.call.around.share
+        )
 
     def _time_kernel(self, work: Work, ranks: tuple[int, ...], gpu: Gpu) -> tuple[Table, bool]:
         """Its microseconds by bound, and whether such kernels were measured."""

@@ -157,7 +157,7 @@ class PlanResult:
         return scatter(self.title, about, axes, spots, hollow, limit)
 
     def _repr_html_(self) -> str:
-        lines = [self.best.pair and self.best.pair.prefill_command, self.best.command] if self.best else []
+        lines = [self.best.pair.prefill_command if self.best.pair else "", self.best.command] if self.best else []
         reasons = dict.fromkeys(f"{entry.gpu}: {entry.reason}" for entry in self.dropped)
         sections = [
             plan_table(self.plans[:USUAL_ROWS]),

@@ -40,7 +40,7 @@ _UNSET = object()
 
 def fixed_settings(source: Any, flags: Mapping[str, Any], gpu: Gpu) -> Change:
     stated = _read(source, flags, gpu).deployment.stated
-    keys = as_option_keys(Change.fromkeys(_SETTINGS))
+    keys = as_option_keys(Change(dict.fromkeys(_SETTINGS)))
     found = {name: stated.get(key) for name, key in zip(_SETTINGS, keys, strict=True)}
     return Change({name: value for name, value in found.items() if value not in (None, -1)})
 

@@ -14,7 +14,7 @@ _SECONDS = 30
 def read_hub_header(repository: str, revision: str, name: str) -> Header:
     """Raises OSError where the hub does not give it, and InputError where it is damaged."""
     import huggingface_hub
-    from huggingface_hub.utils import build_hf_headers
+    from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
     url = huggingface_hub.hf_hub_url(repository, name, revision=revision)
     try:

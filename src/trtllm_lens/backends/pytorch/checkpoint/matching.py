@@ -146,7 +146,7 @@ class Matching:
             )
             for leaf in leaves:
                 is_down = leaf.startswith(("down", "w2"))
-                shapes = [(hidden, width)] if is_down else [(width, hidden), (2 * width, hidden)]
+                shapes: list[Shape] = [(hidden, width)] if is_down else [(width, hidden), (2 * width, hidden)]
                 for each in (f"{singles[0][1]}.{number}.{leaf}" for number in range(count)):
                     yield from self._of_tensor(each, shapes) if each in self._tensors else [Fault(MISSING, each)]
 

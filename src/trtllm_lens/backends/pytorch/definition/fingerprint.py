@@ -11,9 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-import trtllm_lens
-
-_PACKAGE = Path(trtllm_lens.__file__).parent
+_PACKAGE = Path(__file__).parents[3]
 _IMPORT = re.compile(r"^ *(?:import (trtllm_lens[\w.]*)|from (trtllm_lens[\w.]*) import (\([^)]*|.*))", re.MULTILINE)
 # transformers and PyTorch choose between implementations by variables that begin so.
 _SWITCHES = ("TRANSFORMERS_", "USE_", "TORCH", "PYTORCH_")
@@ -37,7 +35,7 @@ def sources_behind(module: str) -> dict[str, str]:
     The top package is left out: it only names the public interface, which it imports on first use.
     """
     sources: dict[str, str] = {}
-    seen, waiting = {trtllm_lens.__name__}, [module]
+    seen, waiting = {"trtllm_lens"}, [module]
     while waiting:
         if (name := waiting.pop()) in seen:
             continue

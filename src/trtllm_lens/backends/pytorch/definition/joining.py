@@ -43,9 +43,9 @@ def join(
         value = draft.tensors[entry.tensor]
         if value.name == _TOKENS:
             name = f"{placement.module}/{definitions.ACCEPT_TOKENS}_0"
-            read, made = (target.outputs[-1], named[_TOKENS]), (len(tensors),)
+            ends = (target.outputs[-1], named[_TOKENS]), (len(tensors),)
             layers.append(
-                Layer(name, definitions.ACCEPT_TOKENS, placement.module, read, made, arguments=("logits", "input"))
+                Layer(name, definitions.ACCEPT_TOKENS, placement.module, *ends, arguments=("logits", "input"))
             )
             value = replace(value, name=f"{name}_output_0")
         elif value.name in named:

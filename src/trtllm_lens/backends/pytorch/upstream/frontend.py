@@ -121,7 +121,7 @@ class PytorchBuild(Prepared):
 
     def build(self, ranks: Sequence[int]) -> Iterator[Built]:
         for rank in ranks:
-            yield self._recorded.pop(rank, None) or self._record(rank)
+            yield self._recorded.pop(rank) if rank in self._recorded else self._record(rank)
 
     def check_checkpoint(self) -> ShardCheck:
         """Where the release's loader stops, or cannot be run, the model's definition may name the tensor."""

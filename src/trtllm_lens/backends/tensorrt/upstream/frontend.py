@@ -186,7 +186,7 @@ class UpstreamBuild(PreparedBuild):
             reply, network = self._frontend.ask(RankOrder(request, rank))
         except LensError:
             return None
-        return network and _Sample(request, reply, network)
+        return _Sample(request, reply, network) if network else None
 
 
 def _first(value: Any) -> Any:
