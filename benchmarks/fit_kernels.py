@@ -21,6 +21,7 @@ from scipy.optimize import least_squares
 from trtllm_lens.analysis.timing import curves
 from trtllm_lens.analysis.timing.curves import NVLINK, PCIE, Curve, Factors, ideal_terms, microseconds
 from trtllm_lens.analysis.timing.speeds import speed_of
+from trtllm_lens.backends.pytorch.releases import MXFP4_PADDING
 from trtllm_lens.ops import cost_kernels as kernels
 from trtllm_lens.ops.cost import Work, Workload
 from trtllm_lens.ops.cost_kernels import ExpertShare, Operands
@@ -28,6 +29,7 @@ from trtllm_lens.ops.fields import Attending
 from trtllm_lens.spec.gpus import GPUS, Gpu
 
 _Row = dict[str, Any]
+# The RTX PRO 6000 that was measured is the Server Edition, which the tables of times call by the plain name.
 _SYSTEMS = {
     "a100_sxm": "A100-80GB",
     "l40s": "L40S",
@@ -39,8 +41,8 @@ _SYSTEMS = {
     "gb300": "GB300",
     "rtx_pro_6000_server": "RTX-PRO-6000",
 }
-_VERSIONS = ("1.3.0rc20", "2.29.2", "2.27.3", "1.3.0rc10", "1.0.0")  # Of each table, the first that a GPU has.
-_ROWS = 1200  # Drawn for each kind of kernel on each GPU.
+_VERSIONS = ("1.3.0rc20", "2.29.2", "2.27.3", "1.3.0rc10", "1.0.0", "0.5.14")  # The first that has a table.
+_ROWS = 900  # Drawn for each kind of kernel on each GPU.
 _USUAL_ERROR = 0.1  # A larger one counts less than its square.
 # The operands, and the bytes of a weight with its share of the scales.
 _TYPES = {
@@ -54,6 +56,9 @@ _TYPES = {
     "int4_wo": (Operands("float16", 4), 0.5),
     "sq": (Operands("int8", 8), 1),
 }
+# TensorRT-LLM's own tables lack its TRTLLM kernels for block FP8. SGLang runs the same ones, through FlashInfer.
+_THROUGH_SGLANG = "sglang_flashinfer_trtllm_moe"
+_EXPERT_BACKENDS = {"moe_torch_flow_min_latency": "TRTLLM", _THROUGH_SGLANG: "TRTLLM", "deepgemm": "DEEPGEMM"}
 _START = Factors(
     flops=1.3,
     idle_flops=0.3,
@@ -72,10 +77,12 @@ _START = Factors(
     hops=0.5,
     ramp=1,
     ramp_megabytes=20,
+    ramp_steepness=1,
     overlap=3,
 )
 _NAMES = Factors.__struct_fields__
-_LIMITS = {"ramp_megabytes": (0.2, 500), "overlap": (1, 8), "streamed": (1, 20), "wire": (0.5, 50), "flops": (0.4, 200)}
+_LIMITS = {"ramp_megabytes": (0.2, 500), "ramp_steepness": (0.5, 8), "overlap": (1, 8)}
+_LIMITS |= {"streamed": (1, 20), "wire": (0.5, 50), "flops": (0.4, 200)}
 
 
 class Measured(NamedTuple):
@@ -93,14 +100,17 @@ def _expert_backend(row: _Row, gpu: Gpu) -> str:
     source = row["kernel_source"]
     if "mxfp4" in row["moe_dtype"] and source == "moe_torch_flow":
         return "TRITON" if gpu.sm < 100 else "TRTLLM"
-    return {"moe_torch_flow_min_latency": "TRTLLM", "deepgemm": "DEEPGEMM"}.get(source, "CUTLASS")
+    return _EXPERT_BACKENDS.get(source, "CUTLASS")
 
 
 def _experts(row: _Row, gpu: Gpu) -> Work:
     (operands, item), total, hidden = _TYPES[row["moe_dtype"]], row["num_experts"], row["hidden_size"]
-    values = 3 * hidden * row["inter_size"] // row["moe_tp_size"]
+    backend, sizes = _expert_backend(row, gpu), (hidden, row["inter_size"] // row["moe_tp_size"], hidden)
+    multiples = MXFP4_PADDING[backend] if "mxfp4" in row["moe_dtype"] else (1, 1, 1)
+    taken, width, given = (-(-size // multiple) * multiple for size, multiple in zip(sizes, multiples, strict=True))
+    values = width * (2 * taken + given)
     share = ExpertShare(total // row["moe_ep_size"], total, row["topk"], hidden, values, values * item)
-    return kernels.experts_work(operands, _expert_backend(row, gpu), share, row["num_tokens"])
+    return kernels.experts_work(operands, backend, share, row["num_tokens"])
 
 
 def _attended(heads: Attending, row: _Row) -> Work:
@@ -150,6 +160,7 @@ class Source(NamedTuple):
     work: Callable[[_Row, Gpu], Work]
     usual: pc.Expression
     kinds: tuple[str, ...] = ()
+    makers: tuple[str, ...] = ("trtllm", "nccl")
 
 
 def _within(column: str, least: float, most: float) -> pc.Expression:
@@ -168,21 +179,20 @@ _PROMPTS = (
 )
 _CACHES = _within("step", 255, 65535)
 _RECURRENT = (pc.field("phase") == "generation") | (_within("seq_len", 128, 16384) & _within("num_tokens", 1, 32768))
+_ROUTED = _among("distribution", "power_law_1.01") & _within("topk", 2, 10) & _within("num_tokens", 1, 16384)
+_ROUTED &= _within("moe_tp_size", 1, 8) & ((pc.field("moe_tp_size") == 1) | _within("moe_ep_size", 1, 2))
+_ROUTED &= _within("moe_ep_size", 1, 32) & (pc.field("moe_ep_size") <= pc.field("num_experts"))
 _CACHE_TYPE = ("kv_cache_dtype",)
 _SOURCES = (
     Source("gemm", _gemm, _ROUND_ROWS & _within("n", 1024, 65536) & _within("k", 512, 16384), ("gemm_dtype",)),
     Source(
+        "moe", _experts, _ROUTED & ~_among("kernel_source", "moe_torch_flow_nongated"), ("moe_dtype", "kernel_source")
+    ),
+    Source(
         "moe",
         _experts,
-        _among("distribution", "power_law_1.01")
-        & ~_among("kernel_source", "moe_torch_flow_nongated")
-        & _within("moe_tp_size", 1, 8)
-        & (pc.field("moe_tp_size") * pc.field("moe_ep_size") <= 32)
-        & ((pc.field("moe_tp_size") == 1) | (pc.field("moe_ep_size") <= 2))
-        & (pc.field("moe_ep_size") <= pc.field("num_experts"))
-        & _within("topk", 2, 10)
-        & _within("num_tokens", 1, 16384),
-        ("moe_dtype", "kernel_source"),
+        _ROUTED & _among("kernel_source", _THROUGH_SGLANG) & _among("moe_dtype", "fp8_block"),
+        makers=("sglang",),
     ),
     # With an FP8 cache, TensorRT-LLM attends to a prompt in FP8 too.
     Source(
@@ -228,15 +238,15 @@ _SOURCES = (
 )
 
 
-def _table(system: Path, name: str) -> Path | None:
+def _table(system: Path, name: str, makers: Sequence[str] = ("trtllm",)) -> Path | None:
     found = {path.parent.name: path for path in system.glob(f"*/*/*/{name}_perf.parquet")}
-    ours = {version: path for version, path in found.items() if path.parents[1].name in ("trtllm", "nccl")}
+    ours = {version: path for version, path in found.items() if path.parents[1].name in makers}
     return next((ours[version] for version in _VERSIONS if version in ours), None)
 
 
 def read_kernels(system: Path, gpu: Gpu) -> Iterator[Measured]:
     for source in _SOURCES:
-        if path := _table(system, source.table):
+        if path := _table(system, source.table, source.makers):
             table = pq.read_table(path).filter(source.usual)
             kinds = defaultdict(list)
             for index, *kind in zip(range(len(table)), *(table[x].to_pylist() for x in source.kinds), strict=True):
@@ -278,7 +288,7 @@ def tabulate(folder: Path) -> dict[tuple[str, str, str], dict[Gpu, np.ndarray]]:
 def fit(table: np.ndarray) -> Factors:
     """Least squares on the logarithms of the times. A term that no row has keeps a factor of 0."""
     terms, measured = table[:-1], np.log(table[-1])
-    used = np.append(terms[:-1].any(axis=1), [True, True])
+    used = np.append(terms[:-1].any(axis=1), [True] * 3)
     start = np.array(msgspec.structs.astuple(_START), dtype=float) * used
     if terms[_NAMES.index("quantizes")].all():  # It cannot be told from the launch, and is taken to be one more.
         used[_NAMES.index("quantizes")] = False
@@ -291,10 +301,16 @@ def fit(table: np.ndarray) -> Factors:
 
     def errors(point: np.ndarray) -> np.ndarray:
         times = microseconds(terms, factors(point)[:, None]).sum(axis=0)
-        return np.append(np.log(times) - measured, 0.01 * (point / start[used] - 1))
+        return np.append(np.log(times) - measured, 0.02 * np.log((point / start[used] + 1) / 2))
 
-    options = {"loss": "soft_l1", "f_scale": _USUAL_ERROR, "ftol": 1e-4, "max_nfev": 40}
-    found = least_squares(errors, start[used], bounds=limits, x_scale=start[used], **options)
+    # A kernel's fixed time may be added to its work, or hidden by it. Each is a valley of its own.
+    hidden = start.copy()
+    hidden[_NAMES.index("least")] = np.quantile(table[-1], 0.05) if used[_NAMES.index("least")] else 0
+    hidden[_NAMES.index("ramp_megabytes")] *= 4
+    hidden[_NAMES.index("ramp_steepness")] *= 3
+    options = {"loss": "soft_l1", "f_scale": _USUAL_ERROR, "ftol": 1e-4, "max_nfev": 40, "x_scale": start[used]}
+    fits = [least_squares(errors, point[used], bounds=limits, **options) for point in (start, hidden)]
+    found = min(fits, key=lambda result: result.cost)
     return Factors(*(float(f"{value:.3g}") if value > 1e-4 else 0 for value in factors(found.x)))
 
 

@@ -128,9 +128,9 @@ def experts_work(operands: Operands, backend: str, share: ExpertShare, tokens: i
         streamed=touched * share.bytes,
         inputs=rows * hidden * ACTIVATION_BYTES,
         outputs=rows * inner * ACTIVATION_BYTES,
-        scratch=(min(tokens, rows) + held) * hidden * ACTIVATION_BYTES,
+        scratch=min(tokens, rows) * hidden * ACTIVATION_BYTES,
         depth=(hidden + inner / 3) / _DEPTH_UNIT,
-        pieces=held,
+        pieces=held * hidden / _DEPTH_UNIT,
     )
 
 

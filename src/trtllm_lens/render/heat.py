@@ -48,5 +48,5 @@ def with_times(network: Network, usage: Usage, workload: Workload, overlay: Over
         f"{usage.title_of(workload)} on {gpu.name}: about {time_text(step.ms)}. "
         "A card gives its time in all its blocks, its share, and what bounds it."
     )
-    notes = [said, layer_caveat(step.untimed, step.unmeasured), *overlay.notes]
+    notes = [said, layer_caveat(gpu, step.untimed, step.unmeasured), *overlay.notes]
     return dataclasses.replace(overlay, legend=[*HEAT_LEGEND, *overlay.legend], notes=notes, summed=summed)

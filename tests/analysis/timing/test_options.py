@@ -85,7 +85,7 @@ def test_the_experts_back_end_chooses_their_curve_and_an_unmeasured_one_is_named
 
     cutlass, trtllm, cute = map(generation, ("CUTLASS", "TRTLLM", "CUTEDSL"))
     assert trtllm.ms <= cutlass.ms and trtllm.modules != cutlass.modules
-    assert "never measured on such a GPU: NVFP4 CUTEDSL experts" in cute.caveat and "never" not in cutlass.caveat
+    assert "never measured: NVFP4 CUTEDSL experts" in cute.caveat and "never" not in cutlass.caveat
 
 
 def test_the_all_to_all_sends_a_token_only_to_its_experts_ranks():

@@ -38,6 +38,11 @@ def test_users_who_do_not_fit_wait_for_a_whole_request():
     assert queued.ttft_ms - served.ttft_ms == pytest.approx(1000 * served.tpot_ms, rel=0.15)
 
 
+def test_a_load_beyond_the_measured_ones_is_named():
+    usual, beyond = (estimate_serving([stack(3)], H100, 1000, 100, users) for users in (256, 257))
+    assert (usual.unmeasured, beyond.unmeasured) == ((), ("more than 256 users",))
+
+
 def test_a_pipeline_is_no_faster_for_one_user_and_serves_more():
     whole, halves = [stack()], [stack(50), stack(50)]
     alone = [estimate_serving(stages, H100, 4000, 100, 1).tpot_ms for stages in (whole, halves)]

@@ -5,7 +5,7 @@ from embedded_models import TINY_LLAMA, network_of
 from recordings import NAMES, recording
 from sketches import Sketch
 
-from trtllm_lens.analysis.timing.calibration import accuracy, caveat
+from trtllm_lens.analysis.timing.calibration import accuracy, caveat, layer_caveat
 from trtllm_lens.analysis.timing.speeds import has_speed, link_between, peak_tflops
 from trtllm_lens.analysis.timing.steps import StepTimer
 from trtllm_lens.errors import Unsupported
@@ -49,6 +49,13 @@ def test_the_caveat_gives_the_measured_error_and_says_where_there_is_none():
     assert f"{accuracy().tpot.median:.0%}" in caveat(H100)
     assert "not known" not in caveat(H100)
     assert "the error on L4 is not known" in caveat(GPUS["L4"])
+
+
+def test_a_layers_caveat_gives_the_layers_error_and_says_where_there_is_none():
+    assert f"{accuracy().layer.median:.0%} for a layer" in layer_caveat(H100)
+    assert "None of those" not in layer_caveat(H100) and "None of those was on L4" in layer_caveat(GPUS["L4"])
+    assert one_gemm().step(H100, TOKEN).unmeasured == ()
+    assert one_gemm().step(GPUS["T4"], TOKEN).unmeasured == ("16-bit GEMM",)
 
 
 def test_a_gpu_that_lacks_a_type_computes_in_16_bits():

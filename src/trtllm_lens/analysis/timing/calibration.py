@@ -65,13 +65,15 @@ def accuracy() -> Accuracy:
     return calibration().accuracy
 
 
-def layer_caveat(untimed: Sequence[str] = (), unmeasured: Sequence[str] = ()) -> str:
+def layer_caveat(gpu: Gpu, untimed: Sequence[str] = (), unmeasured: Sequence[str] = ()) -> str:
     """What must be said with the times of layers and of their step."""
     layer, step = accuracy().layer, accuracy().generation_step
     text = (
         f"Times are estimates. The median error is {layer.median:.0%} for a layer, against {layer.rows} measured "
         f"kernels of the PyTorch back end, and {step.median:.0%} for a generation step, against {step.rows} runs."
     )
+    if gpu.name not in layer.gpus:
+        text += f" None of those was on {gpu.name}, whose times follow from its published speeds."
     return text + _gaps(untimed, unmeasured)
 
 
@@ -90,7 +92,7 @@ def caveat(gpus: Gpu | Sequence[Gpu], untimed: Sequence[str] = (), unmeasured: S
 def _gaps(untimed: Sequence[str], unmeasured: Sequence[str]) -> str:
     text = ""
     if unmeasured:
-        text += f" The error is not known for what was never measured on such a GPU: {', '.join(unmeasured)}."
+        text += f" The error is not known for what was never measured: {', '.join(unmeasured)}."
     if untimed:
         text += f" The times leave out operators whose cost is not known: {', '.join(untimed)}."
     return text

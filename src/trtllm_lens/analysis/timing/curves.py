@@ -50,6 +50,7 @@ class Factors(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=Tru
     ramp: float = 0  # What is lost until memory or the link runs at full speed, which takes about `ramp_megabytes`.
     # The shape.
     ramp_megabytes: float = 1
+    ramp_steepness: float = 1  # Above 1 the loss comes as a step, as where data outgrows the L2 cache.
     overlap: float = 1  # The norm that joins compute, memory and the least time: 1 is their sum, and 8 their largest.
 
 
@@ -127,11 +128,12 @@ def microseconds(terms: Table, factors: Table) -> Table:
 
     Compute, memory and the least time overlap, though not fully where they are close. Their time goes to the largest.
     """
-    times = terms[:-1] * factors[:-2]
+    times = terms[:-1] * factors[:-3]
     flops, idle_flops, scores, streamed, inputs, outputs, scratch, wire, least, least_depth = times[:10]
-    waits, ramp = times[10:-1].sum(axis=0), times[-1] * -np.expm1(-terms[-1] / factors[-2])
+    megabytes, steepness, overlap = factors[-3:]
+    waits, ramp = times[10:-1].sum(axis=0), times[-1] * -np.expm1(-((terms[-1] / megabytes) ** steepness))
     rivals = np.array([flops + idle_flops + scores, streamed, least + least_depth])
-    busy = (rivals ** factors[-1]).sum(axis=0) ** (1 / factors[-1])
+    busy = (rivals**overlap).sum(axis=0) ** (1 / overlap)
     compute, memory, launch = (np.where(rivals.argmax(axis=0) == row, busy, 0) for row in range(3))
     parts = np.array([compute, memory + inputs + outputs + scratch + ramp, wire, launch + waits])
     is_collective = terms[7] > 0  # All of its time is the link's.

@@ -20,6 +20,7 @@ from trtllm_lens.spec.deployment import Deployment
 from trtllm_lens.spec.gpus import Gpu
 
 _ACCEPTED = 0.7  # The assumed chance that a draft token is accepted, once those before it are.
+_MOST_USERS, _LONGEST = 256, 8192  # Of the runs in which requests were timed.
 
 
 class ServingTime(Struct, frozen=True):
@@ -154,6 +155,17 @@ class Server:
             notes.append(f"The times leave out {'; '.join(left_out)}.")
         return notes
 
+    def unmeasured(self, input_len: int, output_len: int, users: int) -> list[str]:
+        """How this load differs from all those under which a request's times were measured."""
+        differences = {
+            f"more than {_MOST_USERS} users": users > _MOST_USERS,
+            f"lengths over {_LONGEST:,} tokens": max(input_len, output_len) > _LONGEST,
+            "requests under attention DP": self.layout.enable_attention_dp,
+            "pipelines": len(self.stages) > 1,
+            "speculation": self.limits.max_draft_len > 0,
+        }
+        return [words for words, holds in differences.items() if holds]
+
     def serve(self, input_len: int, output_len: int, users: int, acceptance_length: float | None = None) -> ServingTime:
         constants, running = self.constants, self.running(users)
         batches, batch = min(len(self.stages), running), self.batch(running)
@@ -183,6 +195,7 @@ class Server:
         waiting = max(burst, service - first - later) + (users / running - 1) * cycle
         shares = {bound: readings * context.parts[bound] + quiet * generation.parts[bound] for bound in BOUNDS}
         ttft = constants.arrival_ms + first + waiting
+        unmeasured = (*context.unmeasured, *generation.unmeasured, *self.unmeasured(input_len, output_len, users))
         return ServingTime(
             ttft_ms=ttft,
             tpot_ms=tpot,
@@ -193,7 +206,7 @@ class Server:
             generation=generation,
             untimed=tuple(dict.fromkeys((*context.untimed, *generation.untimed))),
             request_ms=ttft + tpot * (output_len - 1),
-            unmeasured=tuple(dict.fromkeys((*context.unmeasured, *generation.unmeasured))),
+            unmeasured=tuple(dict.fromkeys(unmeasured)),
             notes=self.notes(input_len, users, acceptance_length),
         )
 

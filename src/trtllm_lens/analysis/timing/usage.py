@@ -61,8 +61,9 @@ class Usage(Struct, frozen=True):
         gpu = self.gpu or deployment.gpu or GPUS[_USUAL_GPU]
         server = self._server(timers, memory, deployment, gpu)
         time = server.serve(self.input_len, self.output_len, self.concurrency, self.acceptance_length)
+        said = caveat(gpu, unmeasured=server.unmeasured(self.input_len, self.output_len, self.concurrency))
         figures = time.ttft_ms, time.tpot_ms, time.tokens_per_second
-        return RequestTimes(self.concurrency, time.running, *figures, caveat(gpu))
+        return RequestTimes(self.concurrency, time.running, *figures, said)
 
     def serving(self, stages: Sequence[Network]) -> ServingTime:
         """A request's times and the throughput, within the deployment's batch and cache and under its options."""
@@ -207,7 +208,7 @@ def step_shares(network: Network, usage: Usage) -> tuple[StepShares, ...]:
     untimed = tuple(dict.fromkeys(name for step in steps.values() for name in step.untimed))
     unmeasured = tuple(dict.fromkeys(name for step in steps.values() for name in step.unmeasured))
     notes = server.notes(usage.input_len, usage.concurrency, usage.acceptance_length)
-    said = " ".join([*notes, layer_caveat(untimed, unmeasured)])
+    said = " ".join([*notes, layer_caveat(gpu, untimed, unmeasured)])
     found = []
     for workload, step in steps.items():
         by_bound = {_SAMPLING: {"launch": step.overhead_ms - step.host_ms}, _HOST: {"launch": step.host_ms}}
