@@ -47,7 +47,7 @@ def check_attention_kernel(deployment: Serving) -> Iterator[Finding]:
         if model.architecture not in deployment.release.nvfp4_latent_caches:
             message = f"Latent attention has no NVFP4 KV cache for this model in {deployment.release}."
             yield Finding("kv-cache-type", "error", ATTENTION, message)
-    elif not model.latent and model.head_size and model.head_size not in HEAD_SIZES:
+    elif not (model.latent or model.has_sparse_attention) and model.head_size and model.head_size not in HEAD_SIZES:
         # A release that serves a newer model has its kernel too.
         message = f"The head size is {model.head_size}, and the attention kernels take {either(HEAD_SIZES)}."
         severity: Severity = "error" if model.head_size < HEAD_SIZES[-1] else "warning"
