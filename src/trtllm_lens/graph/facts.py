@@ -35,6 +35,7 @@ _SHARED = (
     "inputs",
     "roles",
     "compute",
+    "_by_kind",
     "collectives",
     "origins",
     "views",
@@ -169,6 +170,17 @@ class Facts:
         """The live layers that compute something, in data order."""
         roles, compute = self.roles, Role.COMPUTE
         return [index for index in self.order if roles[index] is compute]
+
+    def of_kind(self, kind: OpKind) -> list[int]:
+        """Those of `compute` that are of one kind."""
+        return self._by_kind.get(kind, [])
+
+    @cached_property
+    def _by_kind(self) -> dict[OpKind, list[int]]:
+        found: dict[OpKind, list[int]] = {}
+        for index in self.compute:
+            found.setdefault(operator_of(self.network.layers[index]).kind, []).append(index)
+        return found
 
     def largest_bytes(self, tensor: int) -> int:
         """The tensor's size in the profile where it is largest."""

@@ -29,7 +29,6 @@ from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.modules import any_block, leaf
 from trtllm_lens.graph.network import DEFINITION, Network
 from trtllm_lens.graph.totals import totals
-from trtllm_lens.ops import operator_of
 from trtllm_lens.ops.description import OpKind
 from trtllm_lens.results import ALLOWANCES, OWN_CODE, Finding, Fit, Memory, Review
 from trtllm_lens.spec.deployment import Change
@@ -127,7 +126,7 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
     def locate(self, facts: Facts, finding: Finding) -> Finding:
         """A rule names a kind of module. The finding gets the name that this model gives it."""
         layers, kind = facts.network.layers, _KINDS.get(finding.module)
-        found = [index for index in facts.compute if operator_of(layers[index]).kind is kind] if kind else []
+        found = facts.of_kind(kind) if kind else []
         if finding.module == MLP:
             found = [index for index in found if leaf(layers[index].module) == "down_proj"]
         module = any_block(layers[found[0]].module) if found else finding.module
@@ -199,14 +198,13 @@ def _idle_windows(network: Network, deployment: Serving) -> Iterator[Finding]:
 def _not_checked(facts: Facts, deployment: Serving) -> Iterator[str]:
     quantization = deployment.quantization
     network, model = facts.network, deployment.model
-    layers = [network.layers[index] for index in facts.compute]
     yield ALLOWANCES
     if network.frontend == DEFINITION:
         yield OWN_CODE
     for key, words in _NOT_IN_DEFINITION.items():
         if isinstance(names := (network.build_config or {}).get(key), list) and names:
             yield f"{words}: {', '.join(map(str, names))}."
-    if unknown := dict.fromkeys(layer.op for layer in layers if operator_of(layer).kind is OpKind.UNKNOWN):
+    if unknown := dict.fromkeys(network.layers[index].op for index in facts.of_kind(OpKind.UNKNOWN)):
         yield f"The limits and the workspaces of operators that are not known: {', '.join(unknown)}."
     if not (model.heads and (model.kv_heads or model.latent) and (model.mlp_width or model.experts)):
         yield "Whether every width survives sharding: the config does not give them all under their usual names."

@@ -157,12 +157,12 @@ def _peak(network: Network, tokens: int) -> int:
 def _workspaces(facts: Facts, deployment: Serving) -> int:
     """The large buffers inside kernels, which no recording sees. All blocks share each of them."""
     parallelism = deployment.parallelism
-    kinds = {operator_of(facts.network.layers[index]).kind for index in facts.compute}
     model, options, tokens = deployment.model, deployment.options, deployment.limits.max_num_tokens
     total = 0
-    if OpKind.ATTENTION in kinds:  # Q apart from K and V, for the paged kernel (attentionOp.cpp).
+    if facts.of_kind(OpKind.ATTENTION):  # Q apart from K and V, for the paged kernel (attentionOp.cpp).
         total += 0 if model.latent else tokens * model.heads // parallelism.attention_ranks * model.head_size * _ITEM
-    if OpKind.EXPERTS in kinds:  # A row for each token and chosen expert, into the GEMMs and out (moe_kernels.cu).
+    if facts.of_kind(OpKind.EXPERTS):
+        # A row for each token and chosen expert, into the GEMMs and out (moe_kernels.cu).
         gathered = tokens * (parallelism.tp_size if parallelism.enable_attention_dp else 1)
         rows = min(options.moe_config.max_num_tokens or gathered, gathered) * model.top_k
         width = model.expert_width // max(expert_split(deployment)[0], 1)

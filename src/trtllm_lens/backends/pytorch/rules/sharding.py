@@ -86,19 +86,23 @@ def check_mlp_shards(deployment: Serving) -> Iterator[Finding]:
 
 def check_gemms(facts: Facts, deployment: Serving) -> Iterator[Finding]:
     """Each quantized GEMM of a network, by the width of its input. Its weight may be padded, and that is not."""
+    for index, module, width, precision in facts.kept(_quantized_gemms, lambda: list(_quantized_gemms(facts))):
+        for finding in _check_gemm(deployment, module, width, precision):
+            yield replace(finding, layers=(index,))
+
+
+def _quantized_gemms(facts: Facts) -> Iterator[tuple[int, str, int, str]]:
+    """Each one's layer, module, width and precision."""
     network = facts.network
-    for index in facts.compute:
+    for index in facts.of_kind(OpKind.GEMM):
         layer = network.layers[index]
-        if (operator := operator_of(layer)).kind is not OpKind.GEMM:
-            continue
         fields = fields_of(layer)
-        precision = operator.precision or getattr(fields, "precision", "")
+        precision = operator_of(layer).precision or getattr(fields, "precision", "")
         given = network.tensors[layer.inputs[0] or 0]
         if precision and given.shape and given.shape[-1] > 0:
             is_grouped = getattr(fields, "quant_algo", "").endswith("_AWQ") or hasattr(type(fields), "group_size")
-            width, module = given.shape[-1] * (2 if given.dtype in _PAIRS else 1), any_block(layer.module)
-            for finding in _check_gemm(deployment, module, width, "awq" if is_grouped else precision):
-                yield replace(finding, layers=(index,))
+            width = given.shape[-1] * (2 if given.dtype in _PAIRS else 1)
+            yield index, any_block(layer.module), width, "awq" if is_grouped else precision
 
 
 def foresee_gemms(deployment: Serving) -> Iterator[Finding]:
