@@ -8,7 +8,7 @@ from trtllm_lens.cli.parser import Parser
 
 
 def request_of(words):
-    parser = Parser()
+    parser = Parser("trtllm-build")
     add_model_flags(parser)
     return build_request(None, model_flags(parser.parse_args(as_first_release(words))))
 

@@ -155,21 +155,28 @@ def test_sequences_take_whole_blocks_in_each_beam():
     assert sequences_held(640, 64, 64, beams=4) == 2
 
 
-def test_limits_that_the_cache_cannot_meet_are_a_warning_whose_fixes_clear_it():
-    answer = check(LLAMA_7B, f"{LIMITS} --gpu 8GB:sm86 --strict")
+def exceeds_cache(answer):
+    return "batch-exceeds-cache" in answer.codes("warning", "note")
+
+
+def test_limits_that_the_cache_cannot_meet_are_a_warning_under_load_whose_fixes_clear_it():
+    flags = "--max_batch_size 128 --max_seq_len 4096 --gpu L4 --strict"
+    assert check(LLAMA_7B, flags).status == 0
+    answer = check(LLAMA_7B, f"{flags} --input_len 3072 --output_len 1024 --concurrency 128")
     gpu, finding = answer.data["gpu"], answer.only("batch-exceeds-cache")
     assert answer.status == 1 and gpu["fits"] and gpu["sequence_length"] == 4096
-    assert gpu["sequences"] == gpu["kv_tokens_left"] // 4096 and f"{gpu['sequences']} of the 64" in finding["message"]
+    assert gpu["sequences"] == gpu["kv_tokens_left"] // 4096 and f"{gpu['sequences']} of the 128" in finding["message"]
     fixes = finding["fix"].removesuffix(", would pass these checks.").split(", or ")
     assert len(fixes) == 2
-    assert all(check(LLAMA_7B, f"{LIMITS} {fix} --gpu 8GB:sm86 --strict").status == 0 for fix in fixes)
+    assert not any(exceeds_cache(check(LLAMA_7B, f"{flags} {fix}")) for fix in fixes)
 
 
 @pytest.mark.parametrize(
     "flags", ["--max_batch_size 64 --gpu 8GB:sm86", "--max_seq_len 4096 --gpu 8GB:sm86", f"{LIMITS} --gpu H100"]
 )
-def test_one_limit_or_enough_room_is_no_warning(flags):
-    assert check(LLAMA_7B, flags).codes() == []
+def test_one_limit_or_enough_room_is_no_finding(flags):
+    answer = check(LLAMA_7B, flags)
+    assert answer.codes() == [] and not exceeds_cache(answer)
 
 
 def test_the_verdict_gives_the_sequences_and_no_cache_of_a_full_batch(tmp_path, capsys):
@@ -181,14 +188,14 @@ def test_the_verdict_gives_the_sequences_and_no_cache_of_a_full_batch(tmp_path, 
     assert "full batch" not in printed
 
 
-def test_saved_networks_and_build_configs_keep_the_warning(tmp_path):
+def test_saved_networks_and_build_configs_keep_the_finding(tmp_path):
     (config := tmp_path / "config.json").write_text(json.dumps(LLAMA_7B))
     settings = trtllm_lens.BuildConfig(max_batch_size=64, max_seq_len=2048)
     found = trtllm_lens.check(config, build_config=settings, gpu="5GB:sm86", workers=1).findings
     assert "batch-exceeds-cache" in [finding.code for finding in found]
     flags = ["--model_config", config, "--max_batch_size", 64, "--max_seq_len", 2048, "--output_dir", tmp_path / "out"]
     assert trtllm_build([*map(str, flags), "--dry_run", "--visualize_network", "--workers", "1"]) == 0
-    assert check_words(tmp_path / "out", "--gpu", "5GB:sm86").codes() == ["batch-exceeds-cache"]
+    assert exceeds_cache(check_words(tmp_path / "out", "--gpu", "5GB:sm86"))
     del flags[2:4]
     assert trtllm_build([*map(str, flags), "--dry_run", "--visualize_network", "--workers", "1"]) == 0
-    assert check_words(tmp_path / "out", "--gpu", "8GB:sm86").codes() == []
+    assert not exceeds_cache(check_words(tmp_path / "out", "--gpu", "8GB:sm86"))

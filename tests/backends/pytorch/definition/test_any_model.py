@@ -28,7 +28,7 @@ def release_serving(architecture, tmp_path):
     models.mkdir(parents=True)
     (models.parents[1] / "__init__.py").write_text("")
     (models.parents[1] / "version.py").write_text('__version__ = "1.1.0"')
-    (models / "modeling.py").write_text(f'@register_auto_model("{architecture}")')
+    (models / "modeling_own.py").write_text(f'@register_auto_model("{architecture}")')
     return tmp_path / "source"
 
 
@@ -39,7 +39,7 @@ def messages(result):
 def test_a_serve_line_with_no_tensorrt_llm_draws_the_definition_and_says_so(tmp_path, capsys):
     out = tmp_path / "out"
     words = ["trtllm-serve", str(folder_of(EXPERTS, tmp_path)), "--tp_size", "2", "--quant_algo", "FP8"]
-    assert main([*words, "--output_dir", str(out)]) == 0
+    assert main([*words, "--output_dir", str(out), "--verbose"]) == 0
     printed = "".join(capsys.readouterr())
     assert "serves Qwen2MoeForCausalLM" in printed and "Fusions are not checked" in printed
     assert LABEL in json.loads((out / "rank1.json").read_text())["source"]

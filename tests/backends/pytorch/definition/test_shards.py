@@ -146,7 +146,7 @@ def test_experts_that_the_definition_runs_on_every_token_are_routed():
         (EXPERTS | {"num_experts": 6}, {"tp_size": 4, "ep_size": 4}, "experts-not-divisible"),
         (DENSE, {"pp_size": 5}, "too-many-stages"),
         ({"model_type": "gpt2", "n_layer": 1}, {"tp_size": 8}, "heads-not-divisible"),
-        (DENSE, {"quant_algo": "NVFP4", "gpu": "H100"}, "gpu-lacks-kernel"),
+        (DENSE, {"quant_algo": "NVFP4", "gpu": "H100", "release": "1.3.0rc3"}, "gpu-lacks-kernel"),
     ],
 )
 def test_what_cannot_work_is_one_finding(model, flags, code):

@@ -67,7 +67,7 @@ def test_the_excluded_layers_and_no_others_stay_unquantized(tmp_path, architectu
         ({"exclude_modules": ["model.layers.0*"]}, {"pp_size": 2}, Unsupported, "pp_size 1"),
         ({"exclude_modules": ["*q_proj"]}, {}, Unsupported, "q_proj unquantized but not self_attn.k_proj"),
         ({"exclude_modules": "lm_head"}, {}, InputError, "quantization.exclude_modules"),
-        ({"quant_algo": None}, {}, InputError, "quantization.quant_algo is missing"),
+        ({"quant_algo": None, "kv_cache_quant_algo": None}, {}, InputError, "quantization.quant_algo is missing"),
         ({"kv_cache_quant_algo": "FP3"}, {}, InputError, "kv_cache_quant_algo"),
     ],
 )
