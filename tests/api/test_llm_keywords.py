@@ -86,3 +86,9 @@ def test_a_notebook_shows_a_plan_and_the_fusions_of_a_model_that_is_named_by_key
     plan = trtllm_lens.plan(**keywords, kv_cache_config={"dtype": "fp8"}, input_len=100, output_len=10, concurrency=4)
     assert "~first token" in plan._repr_html_() and plan.best.command in plan._repr_html_() and len(repr(plan)) < 120
     assert "all-reduce" in trtllm_lens.fusions(**keywords)._repr_html_()
+
+
+@pytest.mark.parametrize("beside", [{}, {"enable_attention_dp": True}])
+def test_a_mistyped_keyword_gets_its_spelling(beside):
+    with pytest.raises(trtllm_lens.InputError, match=r"Did you mean kv_cache_config\?"):
+        trtllm_lens.check(DENSE, kv_cache_confg={}, **beside)

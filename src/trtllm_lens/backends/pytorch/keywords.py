@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import difflib
 import enum
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from trtllm_lens.backends.pytorch.flags import DEPLOYMENT_FLAGS, SERVE_FLAGS, has_flag
 from trtllm_lens.backends.pytorch.releases import known_releases
 from trtllm_lens.backends.pytorch.yaml_file import MAX_DEPTH
+from trtllm_lens.errors import InputError
 
 _OPTIONS = {name for release in known_releases() for name in release.options} - {"backend"}
 _ALSO_OF_TRTLLM_BUILD = ("dtype", "max_input_len", "gather_generation_logits", "lora_config")
@@ -20,11 +22,15 @@ _READ_AS_FLAGS = {flag.option for flag in DEPLOYMENT_FLAGS if all(has_flag(x, fl
 _TAGS = ("decoding_type", "algorithm")
 _YAML_SPELLINGS = {"Draft_Target": "DraftTarget", "User_Provided": "UserProvided"}
 _OFF_WHEN_NONE = ("cuda_graph_config",)  # For any other keyword, None is the default.
+_MISTYPED = 0.92  # No setting of trtllm-build is as like a keyword.
 
 
 def serve_names(names: Collection[str]) -> list[str]:
     """Those of the names that are flags of `trtllm-serve`, or keywords of `LLM(...)`."""
     flags = {name for flag in SERVE_FLAGS for name in (flag.name, flag.alias)}
+    for name in sorted(set(names) - flags - _OPTIONS):
+        if close := difflib.get_close_matches(name, _OPTIONS, n=1, cutoff=_MISTYPED):
+            raise InputError(f"{name} is not a keyword of LLM(...). Did you mean {close[0]}?")
     return [name for name in names if name in flags or name in _keywords(names)]
 
 
