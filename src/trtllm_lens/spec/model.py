@@ -15,6 +15,15 @@ from msgspec import Struct
 from trtllm_lens.spec.validation import MAX_DIMENSION, MAX_LAYERS, field_error
 
 _UNSCALED_ROPE = ("su", "longrope", "llama3", "yarn")
+_EXPERT_COUNTS = ("n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
+# The spellings of each of a `Recurrence`'s sizes.
+_RECURRENT_SIZES = (
+    ("mamba_num_heads", "mamba_n_heads", "linear_num_value_heads"),
+    ("mamba_head_dim", "mamba_d_head", "linear_value_head_dim"),
+    ("ssm_state_size", "mamba_d_state", "linear_key_head_dim"),
+    ("n_groups", "mamba_n_groups", "linear_num_key_heads"),
+    ("conv_kernel", "mamba_d_conv", "linear_conv_kernel_dim"),
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ class ModelSpec(Struct, frozen=True, kw_only=True):
         kinds, names = text.get("layers_block_type"), config.get("architectures")
         blocks = _size(config, "num_hidden_layers") or _size(text, "num_hidden_layers", "n_layer")
         blocks = min(blocks or (len(kinds) if isinstance(kinds, list) else 0), MAX_LAYERS)
-        experts = _size(text, "n_routed_experts", "num_local_experts", "num_experts", "moe_num_experts")
+        experts = _size(text, *_EXPERT_COUNTS)
         latent = _size(text, "kv_lora_rank"), _size(text, "qk_rope_head_dim")
         head_size = _size(text, "head_dim", "head_size") or hidden // max(heads, 1)
         return cls(
@@ -115,8 +124,14 @@ def require_sizes(config: Mapping[str, Any], origin: str) -> None:
     """Raises InputError for a size under 1 of a part that the model has."""
     text, model = text_config(config), ModelSpec.read(config)
     names = ["hidden_size", "vocab_size", "num_hidden_layers", "num_attention_heads", "max_position_embeddings"]
-    if not _size(text, "kv_lora_rank"):
+    if _size(text, "kv_lora_rank", "qk_nope_head_dim"):
+        names += ["kv_lora_rank", "qk_nope_head_dim", "v_head_dim"]
+    else:
         names += ["num_key_value_heads", "head_dim"]
+    if any(_size(text, *spellings) for spellings in _RECURRENT_SIZES):
+        names += [name for spellings in _RECURRENT_SIZES for name in spellings]
+    if _size(text, "moe_intermediate_size") and not _size(text, *_EXPERT_COUNTS):
+        names += _EXPERT_COUNTS
     if _has_dense_blocks(text, model.experts) and not (model.mlp_width or model.recurrence):
         names.append("intermediate_size")
     if model.experts:
@@ -160,13 +175,7 @@ def _recurrence(text: Mapping[str, Any], blocks: int) -> Recurrence | None:
         every = _size(text, "full_attention_interval") or 1
         kinds = ["M" if (block + 1) % every else "*" for block in range(blocks)]
     recurrent = tuple(block for block, kind in enumerate(kinds[:blocks]) if kind in ("M", "mamba", "linear_attention"))
-    sizes = (
-        _size(text, "mamba_num_heads", "mamba_n_heads", "linear_num_value_heads"),
-        _size(text, "mamba_head_dim", "mamba_d_head", "linear_value_head_dim"),
-        _size(text, "ssm_state_size", "mamba_d_state", "linear_key_head_dim"),
-        _size(text, "n_groups", "mamba_n_groups", "linear_num_key_heads"),
-        _size(text, "conv_kernel", "mamba_d_conv", "linear_conv_kernel_dim"),
-    )
+    sizes = [_size(text, *spellings) for spellings in _RECURRENT_SIZES]
     return Recurrence(recurrent, *sizes) if recurrent and all(sizes) else None
 
 

@@ -55,9 +55,8 @@ class Splits:
                 self._split_heads(index)
         for index in (*_planned(flow, plan), *(entry.down for entry in forwards)):
             data = data_of(flow.layers[index])
-            if data is not None and data not in self.of:
-                width = (shape := flow.shape(data))[-1]
-                self._spread(data, Split(len(shape) - 1, (Stretch(0, width, width, WIDTH),)))
+            if data is not None and data not in self.of and (width := flow.shape(data)[-1]):
+                self._spread(data, Split(len(flow.shape(data)) - 1, (Stretch(0, width, width, WIDTH),)))
         if self._stuck:
             layer = flow.layers[min(self._stuck)[0]]
             raise Unsupported(
