@@ -65,6 +65,7 @@ GEMM = {"gemm_plugin": "auto"}
 UNFUSED_MLP = GEMM | {"use_fused_mlp": False}  # The default before 0.13.
 FP8 = {"qformat": "fp8", "kv_cache_dtype": "fp8"}
 TORCH = {"backend": "pytorch"}
+ENGINE_RELEASE = "0.17.0.dev"  # For a log that names none. Later releases' run-time buffers differ.
 
 
 @dataclass(frozen=True)
@@ -218,6 +219,8 @@ def predict(log: Log, source: str | None) -> tuple[float, float, int | None]:
     config, flags = dict(log.config), dict(log.flags)
     if "backend" in flags:
         flags["trtllm_source"] = source
+    else:
+        flags.setdefault("release", ENGINE_RELEASE)
     with tempfile.TemporaryDirectory() as folder:
         if quantization := config.pop("hf_quant_config", None):
             Path(folder, "hf_quant_config.json").write_text(json.dumps(quantization))
@@ -240,7 +243,7 @@ def main() -> None:
     parser.add_argument("--trtllm-source", help="a TensorRT-LLM with the PyTorch back end")
     parser.add_argument("--only", default="", help="only the logs whose title has this")
     arguments = parser.parse_args()
-    print("| Serving | Log | Fitted | Weights, MiB | Activations, MiB | KV tokens |\n|---|---|---|--:|--:|--:|")
+    print("| Deployment | Log | Fitted | Weights, MiB | Activations, MiB | KV tokens |\n|---|---|---|--:|--:|--:|")
     for log in LOGS:
         if arguments.only in log.title and (arguments.trtllm_source or "backend" not in log.flags):
             figures = map(cell, (log.weights, log.activations, log.tokens), predict(log, arguments.trtllm_source))
