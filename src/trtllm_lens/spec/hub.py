@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 from collections.abc import Callable, Mapping
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
@@ -95,12 +96,18 @@ def _has_modelopt_config(name: str, path: Path, error: Exception) -> bool | None
 
     if huggingface_hub.try_to_load_from_cache(name, MODELOPT_CONFIG, revision=path.parent.name) is not None:
         return False
-    if not any(getattr(cause, "response", None) is not None for cause in (error, error.__cause__)):
-        return None  # The hub did not answer at all.
+    if _status(error) is None:
+        return None
     try:
         return MODELOPT_CONFIG in huggingface_hub.list_repo_files(name, revision=path.parent.name)
     except Exception:  # As in _download.
         return None
+
+
+def _status(error: Exception) -> int | None:
+    """Of the hub's answer. None where it did not answer at all."""
+    responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
+    return next((response.status_code for response in responses if response is not None), None)
 
 
 def _cause(error: Exception) -> str:
@@ -129,8 +136,6 @@ def _download(name: str, file: str, local_files_only: bool = False, revision: st
 def _reason(error: Exception, revision: str | None) -> str:
     from huggingface_hub import constants, errors
 
-    if any(isinstance(cause, errors.RevisionNotFoundError) for cause in (error, error.__cause__)):
-        return f"that model on the Hugging Face hub has no revision {str(revision)[:60]}. Check --revision."
     if isinstance(error, errors.GatedRepoError):
         return "that model on the Hugging Face hub is gated. Accept its terms there, then set HF_TOKEN."
     if isinstance(error, errors.RepositoryNotFoundError):
@@ -143,9 +148,10 @@ def _reason(error: Exception, revision: str | None) -> str:
         return "no such model in the Hugging Face cache. Check the path or the id, or leave offline mode."
     if _is_absent(error):
         return f"that model on the Hugging Face hub has no {CONFIG}. Name a model in transformers' format."
-    cause = _cause(error)
+    if revision and _status(error) == HTTPStatus.NOT_FOUND:  # A mirror does not say what it has not found.
+        return f"that model on the Hugging Face hub has no revision {revision[:60]}. Check --revision, and the id."
     suspects = f"--revision {revision[:60]}, the id" if revision else "the path or the id,"
-    return f"the Hugging Face hub did not give its {CONFIG} ({cause}). Check {suspects} and the connection."
+    return f"the Hugging Face hub did not give its {CONFIG} ({_cause(error)}). Check {suspects} and the connection."
 
 
 def config_file(source: str | os.PathLike[str], notes: list[Note]) -> tuple[Path, str]:

@@ -115,9 +115,9 @@ def revisions(tmp_path, monkeypatch):
 
     def download(name, file, local_files_only, revision=None):
         if revision != "v2":
-            raise errors.RevisionNotFoundError(
-                "404", response=SimpleNamespace(headers={}, request=None, text="", json=dict)
-            )
+            response = SimpleNamespace(status_code=404, headers={}, request=None, text="", json=dict)
+            kind = errors.HfHubHTTPError if revision == "mirrored" else errors.RevisionNotFoundError
+            raise kind("404", response=response)
         if not (folder / file).exists():
             raise errors.EntryNotFoundError(file)
         return folder / file
@@ -132,6 +132,7 @@ def test_a_revision_is_followed_beside_a_folder_with_the_owners_name(revisions, 
     assert find_config("acme/tiny", revision="v2") == revisions / "config.json"
 
 
-def test_a_mistyped_revision_is_named(revisions):
-    with pytest.raises(InputError, match=r"has no revision v3\. Check --revision"):
-        find_config("acme/tiny", revision="v3")
+@pytest.mark.parametrize("revision", ["v3", "mirrored"])
+def test_a_mistyped_revision_is_named(revisions, revision):
+    with pytest.raises(InputError, match=rf"has no revision {revision}\. Check --revision(?!.*connection)"):
+        find_config("acme/tiny", revision=revision)
