@@ -147,7 +147,7 @@ def serve(model, tmp_path, capsys):
 
 
 def test_upstreams_file_gives_one_page_and_each_workers_ranks(serve, tmp_path):
-    status, text, _ = serve(WHOLE, "--output_dir", "out", "-t", "60")
+    status, text, _ = serve(WHOLE, "--output_dir", "out", "-t", "60", "-s", "context_first", "--no-telemetry")
     assert status == 0 and "2 prefill and 1 decode workers on 3 GPUs" in text and "--server_start_timeout" in text
     page = (tmp_path / "out/index.html").read_text()
     assert "2 KiB a token" in page and 'href="prefill/index.html"' in page and 'href="decode/index.html"' in page

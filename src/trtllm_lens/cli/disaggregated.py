@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from trtllm_lens.backends.pytorch.pair_file import ROUTER_FLAGS
+from trtllm_lens.backends.pytorch.pair_file import ROUTER_FLAGS, ROUTER_SWITCHES
 from trtllm_lens.cli.serve import add_dry_run_flags, code_flags, log_level_of
 from trtllm_lens.cli.shared_flags import (
     add_check_flags,
@@ -27,7 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_workers_flag(add_dry_run_flags(parser, "serve_outputs"))
     add_check_flags(parser)
     for name, short in ROUTER_FLAGS.items():
-        parser.add_argument(f"--{name}", *short, help=argparse.SUPPRESS)
+        action = "store_true" if name in ROUTER_SWITCHES else "store"
+        parser.add_argument(f"--{name}", *short, action=action, default=None, help=argparse.SUPPRESS)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -23,7 +23,12 @@ ROUTER_FLAGS = {
     "server_start_timeout": ["-t"],
     "request_timeout": ["-r"],
     "metrics_log_interval": [],
+    "schedule_style": ["-s"],
+    "report_addr": [],
+    "telemetry": [],
+    "no_telemetry": [],
 }
+ROUTER_SWITCHES = ("telemetry", "no_telemetry")
 _SECTIONS = {"prefill": "context_servers", "decode": "generation_servers"}
 # The keys that the router keeps. Each section inherits any other key of the top level.
 _OF_THE_ROUTER = """
