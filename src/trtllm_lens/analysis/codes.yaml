@@ -105,7 +105,8 @@ Attention:
   fp8-fmha:
     severity: error
     rule: FP8 context FMHA is used only in an FP8 model, or from 0.17.0 a W4A8_AWQ or NVFP4 one, and with context
-      FMHA on. On the PyTorch back end, a prompt reads an FP8 KV cache only from SM 89.
+      FMHA on. On the PyTorch back end, a prompt reads an FP8 KV cache only from SM 89, and an NVFP4 one only where
+      attention writes FP8.
     source: '`layers/attention.py`, `plugins/gptAttentionCommon/gptAttentionCommon.cpp`'
   fmha-fallback:
     severity: error or warning

@@ -15,6 +15,7 @@ from trtllm_lens.spec.module_patterns import patterns_of, plain_name
 from trtllm_lens.spec.validation import Count, convert, read_struct
 
 MODELOPT_KEY = "hf_quant_config"
+FLAT_MODELOPT = "ModelOpt's, with no `quantization` object in hf_quant_config.json"
 LAYERS_KEY = "quant_cfg"  # The file that gives each module's algorithm, where hf_quant_config.json mixes several.
 STORED_KEY = "stored_algos"  # Ours: each module whose tensors are of another algorithm than the files state.
 MIXED = "MIXED_PRECISION"
@@ -31,6 +32,8 @@ _FUSED = {
     "qkv_proj": ("q_proj", "k_proj", "v_proj"),
     "fused_a": ("q_a_proj", "kv_a_proj_with_mqa"),
 }
+_CACHE_ALGOS = {("float", 8): FP8, ("float", 4): NVFP4, ("int", 8): "INT8"}
+_NO_METHOD = "unstated"
 _ONE_EXPERT = re.compile(r"(?<=\.experts)\.(\d+\.)?\w+$")
 
 
@@ -86,6 +89,8 @@ class CompressedGroup(Struct, frozen=True):
             return self.scheme.algo
         inputs = activations.strategy if activations else "none"
         scales = f"FP8 per {weights.strategy[:20]}"
+        if weights.strategy == "block" and activations and activations.group_size not in (0, 128):
+            return f"{scales} of {activations.group_size}"
         if (weights.strategy, inputs) in (("channel", "token"), ("block", "group"), ("tensor", "tensor")):
             return scales
         return f"{scales} with inputs per {inputs[:20]}" if activations else f"{scales} with 16-bit inputs"
@@ -106,7 +111,7 @@ class StoredQuantization(ModelOptScheme, frozen=True):
     quant_method: str = ""
     kv_cache_quant_algo: str = ""
     kv_cache_scheme: NumberFormat | str | None = None
-    bits: Count = 4
+    bits: Count | float | None = None
     activation_scheme: str = "dynamic"
     weight_block_size: tuple[int, ...] = ()
     config_groups: dict[str, CompressedGroup] = {}
@@ -122,7 +127,17 @@ class StoredQuantization(ModelOptScheme, frozen=True):
     def method(self) -> str:
         if self.quant_method:
             return "modelopt" if self.quant_method.lower().startswith("modelopt") else self.quant_method.lower()
-        return "modelopt" if self.load_in_4bit is None and self.load_in_8bit is None else "bitsandbytes"
+        if self.load_in_4bit is not None or self.load_in_8bit is not None:
+            return "bitsandbytes"
+        return _NO_METHOD if self.bits else "modelopt"
+
+    @property
+    def cache_algo(self) -> str:
+        """ModelOpt names it in hf_quant_config.json, and gives a scheme in a `quantization_config`."""
+        scheme = self.kv_cache_scheme
+        if isinstance(scheme, NumberFormat):
+            scheme = _CACHE_ALGOS.get((scheme.type, scheme.num_bits))
+        return algo_named(self.kv_cache_quant_algo or scheme or "")
 
     @property
     def excluded(self) -> tuple[str, ...]:
@@ -140,7 +155,8 @@ class StoredQuantization(ModelOptScheme, frozen=True):
             return Scheme(ROWWISE if method == "fbgemm_fp8" else method.upper())
         if method in ("awq", "gptq"):
             group = 128 if self.group_size is None else self.group_size
-            return Scheme(f"W{self.bits}A16_{method.upper()}", group) if group > 0 else Scheme(f"W{self.bits}A16")
+            plain = f"W{self.bits or 4}A16"
+            return Scheme(f"{plain}_{method.upper()}", group) if group > 0 else Scheme(plain)
         if method == "compressed-tensors":
             return self.targets[-1][1] if self.targets else UNQUANTIZED
         return None
@@ -151,8 +167,12 @@ class StoredQuantization(ModelOptScheme, frozen=True):
         if self.method == "fp8":
             blocks = "×".join(map(str, self.weight_block_size[:2]))
             return f"fp8 in blocks of {blocks}" if blocks else f"fp8 per tensor, {self.activation_scheme[:20]}"
-        if self.method != "compressed-tensors" or not self.config_groups:
+        if self.method == _NO_METHOD:
+            return f"of {self.bits} bits with no quant_method"
+        if self.method != "compressed-tensors":
             return self.method[:40]
+        if not self.config_groups:
+            return "compressed-tensors with no config_groups"
         formats = {group.format for group in self.config_groups.values()}
         return f"compressed-tensors {formats.pop() if len(formats) == 1 else 'in several formats'}"
 
@@ -182,7 +202,8 @@ class Quantization:
     targets: tuple[tuple[tuple[str, ...], Scheme], ...] = ()
     experts: Scheme = UNQUANTIZED
     rest: Scheme = UNQUANTIZED
-    format: str = ""  # MODELOPT_KEY, or that of the `quantization_config`.
+    format: str = ""  # MODELOPT_KEY, FLAT_MODELOPT, or that of the `quantization_config`.
+    groups: tuple[str, ...] = ()  # The names of compressed-tensors' groups.
     unknown_method: str = ""  # The `quant_method`, where its types and scales are not known.
     _in_blocks: dict[object, str] = field(default_factory=dict, compare=False, repr=False)
 
@@ -190,7 +211,8 @@ class Quantization:
     def read(cls, config: Mapping[str, Any], origin: str = "config") -> Quantization:
         """`config` is a Hugging Face model's. An hf_quant_config.json in it wins over its `quantization_config`."""
         published = _stored(text_config(config), origin, "quantization_config")
-        modelopt = _stored(config, origin, MODELOPT_KEY, "quantization")
+        nested = _stored(config, origin, MODELOPT_KEY, "quantization")
+        modelopt = nested or _stored(config, origin, MODELOPT_KEY)
         resolved = _stored(config, origin, "quantization")  # What a front end made of it.
         if modelopt and modelopt.scheme.algo == MIXED and (layers := _stored(config, origin, LAYERS_KEY)):
             cache_algo = layers.kv_cache_quant_algo or modelopt.kv_cache_quant_algo
@@ -210,10 +232,13 @@ class Quantization:
         experts = rest if scheme.algo == MIXED else scheme
         if not is_modelopt and scheme.algo == BLOCK_FP8 and config.get("expert_dtype") == "fp4":
             experts = Scheme(MXFP4)
+        form = MODELOPT_KEY if nested else FLAT_MODELOPT if modelopt else ""
+        if stored is published and (scheme.algo or stored.quant_method):
+            form = stored.format
         return cls(
             algo=resolved.quant_algo if resolved else scheme.algo,
             stated=scheme,
-            kv_cache_algo="" if stored is published else algo_named(stored.kv_cache_quant_algo),
+            kv_cache_algo=stored.cache_algo if is_modelopt else "",
             group_size=(resolved.scheme.group_size if resolved else 0) or scheme.group_size,
             excluded=stored.excluded,
             excludes_by_ending=stored is published,
@@ -221,7 +246,8 @@ class Quantization:
             targets=() if is_modelopt else stored.targets,
             experts=experts,
             rest=rest,
-            format=MODELOPT_KEY if modelopt else stored.format if published and (scheme.algo or not known) else "",
+            format=form,
+            groups=() if is_modelopt else tuple(stored.config_groups),
             unknown_method="" if known else stored.method[:40],
         )
 

@@ -33,7 +33,7 @@ def codes(config, options, severity="error"):
         ("gpu-lacks-kernel", EXPERT | BLOCK_FP8, {"gpu": "L40S"}, {"gpu": "H100"}),
         ("gpu-lacks-kernel", DENSE | BLOCK_FP8, {"gpu": "A10G"}, {"gpu": "L40S"}),
         ("gpu-lacks-kernel", DENSE, {"gpu": "T4"}, {"gpu": "A10G"}),
-        ("gpu-lacks-kernel", DENSE, cache(dtype="nvfp4"), {"gpu": "B200", **cache(dtype="nvfp4")}),
+        ("gpu-lacks-kernel", DENSE | modelopt("FP8"), cache(dtype="nvfp4"), {"gpu": "B200", **cache(dtype="nvfp4")}),
         ("gpu-lacks-kernel", LATENT, {"gpu": "A100-80GB", "release": "1.0", **cache(dtype="fp8")}, cache(dtype="fp8")),
         ("expert-backend", EXPERT | BLOCK_FP8, {"gpu": "B200"}, {"gpu": "B200", **backend("DEEPGEMM")}),
         ("expert-backend", EXPERT | BLOCK_FP8, backend("TRTLLM"), {"gpu": "B200", **backend("TRTLLM")}),

@@ -7,6 +7,7 @@ from trtllm_lens.backends.pytorch.rules import check_deployment
 
 FP8, NEWEST = modelopt("FP8"), {"release": "1.4.0rc1"}
 FP8_CACHE = {"kv_cache_config": {"dtype": "fp8"}}
+NVFP4_CACHE = {"kv_cache_config": {"dtype": "nvfp4"}}
 WHOLE_PROMPTS = {"kv_cache_config": {"dtype": "fp8", "enable_block_reuse": False}}
 CONNECTOR = {"kv_connector_config": {"connector_module": "mine"}}
 GLM = EXPERT | {"architectures": ["Glm4MoeForCausalLM"], "n_shared_experts": 1, "moe_intermediate_size": 1408}
@@ -16,10 +17,10 @@ def stored(method, **fields):
     return {"quantization_config": {"quant_method": method, **fields}}
 
 
-def compressed(kind, bits, strategy, inputs=None, **more):
+def compressed(kind, bits, strategy, inputs=None, name="group_0", **more):
     weights = {"type": kind, "num_bits": bits, "strategy": strategy, **more}
     group = {"weights": weights, "input_activations": inputs and weights | {"strategy": inputs}}
-    return stored("compressed-tensors", config_groups={"group_0": group})
+    return stored("compressed-tensors", config_groups={name: group})
 
 
 def transceiver(**options):
@@ -42,6 +43,10 @@ def errors(config, **options):
         (compressed("int", 4, "group", group_size=128), "W4A16 INT4"),
         (compressed("int", 8, "channel", "token"), "W8A8 INT8"),
         (compressed("float", 8, "tensor", "tensor"), "FP8 per tensor"),
+        (compressed("float", 8, "block", "group", group_size=64), "per block of 64"),
+        (stored("compressed-tensors", sparsity_config={}), "no config_groups"),
+        (stored(None, bits=4, group_size=64), "no quant_method"),
+        (stored("exl2", bits=4.25), "exl2"),
         (modelopt(None, kv_cache_quant_algo="FP8"), "no quant_algo"),
         (modelopt("MIXED_PRECISION"), "quant_cfg.json"),
     ],
@@ -75,6 +80,10 @@ def test_the_format_that_the_fix_names_works_on_that_gpu(gpu, model):
             {"gpu": "B200"},
             {"gpu": "B200", **NEWEST},
         ),
+        ("checkpoint-format", DENSE | compressed("float", 8, "channel", "token", name="FP8"), {}, NEWEST),
+        ("checkpoint-format", DENSE | {"hf_quant_config": {"quant_algo": "FP8"}}, {}, NEWEST),
+        ("gpu-lacks-kernel", DENSE, {"gpu": "Jetson-Thor"}, {"gpu": "GB10"}),
+        ("fp8-fmha", DENSE, {"gpu": "B200", **NVFP4_CACHE}, {"gpu": "B200", **FP8_CACHE}),
         ("checkpoint-format", EXPERT | modelopt("W4A16_AWQ"), {}, {"moe_config": {"backend": "VANILLA"}}),
         ("checkpoint-format", DENSE | stored("mxfp4"), {}, {"gpu": "B200"}),
         ("attention-backend", EXPERT | MXFP4, {"attn_backend": "FLASHINFER"}, {}),

@@ -216,6 +216,7 @@ def test_a_key_in_doubt_is_a_warning():
     [
         ({"cache_transceiver_config": {"backend": "NIXLL"}}, "NIXLL is not a value.*NIXL, MOONCAKE"),
         ({"scheduler_config": {"capacity_scheduler_policy": "MAX_UTIL"}}, "MAX_UTIL is not a value.*MAX_UTILIZATION"),
+        ({"kv_cache_config": {"dtype": "bfloat16"}}, "bfloat16 is not a value.*auto, fp8"),
         ({"enable_attention_db": True}, "Did you mean enable_attention_dp"),
         ({"min_seq_len": 1}, "min_seq_len is not an option(?!.*Did you mean)"),
     ],

@@ -7,7 +7,7 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from trtllm_lens.backends.base import Frontend, MissingFrontend, Prepared, Request
 from trtllm_lens.backends.pytorch.flags import CODE_FLAG
@@ -26,6 +26,14 @@ from trtllm_lens.headless.installation import Installation, install_advice, miss
 from trtllm_lens.spec.notes import Note
 
 _OTHER_WAY = "Or use --backend tensorrt to judge trtllm-build, which needs no PyTorch."
+
+
+class Support(NamedTuple):
+    """Whether the release serves a model. Where it may not, `lack` says so, and `is_sure` whether that is known."""
+
+    note: Note
+    lack: str = ""
+    is_sure: bool = False
 
 
 class FallbackFrontend:
@@ -98,7 +106,7 @@ def what_is_missing() -> str:
     return " and ".join(missing_packages("definition"))
 
 
-def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | None:
+def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Support | None:
     """Why the definition is drawn, and whether the release serves the model. None where its own code is to be tried."""
     frontend, release = flags.get("frontend") or "auto", chosen_release(flags)
     if frontend not in ("auto", DEFINITION):
@@ -110,13 +118,15 @@ def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Note | No
     if installation and may_serve and frontend == "auto" and "quant_algo" not in flags:
         return None
     if architecture in (registered or release.architectures):
-        return Note("frontend", "routine", f"{release} serves {architecture}.{_own_code_hint(flags, installation)}")
-    is_in_doubt = not registered and (may_be_later(release) or architecture in perhaps(release).architectures)
-    verb = "is not known to" if is_in_doubt else "does not"
-    message = f"{release} {verb} serve {architecture or 'this model'}, so this shows how it would be sharded."
+        message = f"{release} serves {architecture}.{_own_code_hint(flags, installation)}"
+        return Support(Note("frontend", "routine", message))
+    is_undated = not registered and architecture in perhaps(release).architectures
+    is_sure = bool(registered) or not (is_undated or may_be_later(release))
+    lack = f"{release} {'does not' if is_sure else 'is not known to'} serve {architecture or 'this model'}"
+    message = f"{lack}, so this shows how it would be sharded."
     if later := next((other for other in later_releases(release) if architecture in other.architectures), None):
         message += f" It came by {later.version}."
-    return Note("frontend", "derived" if is_in_doubt else "caution", message)
+    return Support(Note("frontend", "derived" if is_undated else "caution", message), lack, is_sure)
 
 
 def _copy_of(release: ServeRelease, flags: Mapping[str, Any]) -> Installation | None:

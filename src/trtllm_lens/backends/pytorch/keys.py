@@ -11,20 +11,15 @@ from typing import Any, NamedTuple
 from trtllm_lens.backends.pytorch.flags import DEPLOYMENT_FLAGS, has_flag
 from trtllm_lens.backends.pytorch.options import spelled
 from trtllm_lens.backends.pytorch.releases import ServeRelease, known_releases, later_releases, may_be_later, perhaps
-from trtllm_lens.backends.pytorch.releases.option_types import Table
+from trtllm_lens.backends.pytorch.releases.option_types import Table, names
 from trtllm_lens.backends.pytorch.stepping import GraphOptions
 from trtllm_lens.errors import InputError
 from trtllm_lens.printable import both
 from trtllm_lens.spec.notes import Note
 from trtllm_lens.spec.validation import choices_of, convert
 
-
-def _keys(words: str) -> tuple[str, ...]:
-    return tuple(words.split())
-
-
 # They leave the network and its memory as they are. Some name code to import, so none reaches a front end.
-SERVER_KEYS = _keys(
+SERVER_KEYS = names(
     "tokenizer tokenizer_mode custom_tokenizer skip_tokenizer_init tokenizer_revision trust_remote_code "
     "fail_fast_on_attention_window_too_large batched_logits_processor iter_stats_max_iterations "
     "request_stats_max_iterations num_postprocess_workers postprocess_tokenizer_dir reasoning_parser "
@@ -35,7 +30,7 @@ SERVER_KEYS = _keys(
     "num_serve_frontends telemetry_config prometheus_metrics_config enable_energy_metrics post_processor_hook "
     "internal_request_auth_key allow_request_chat_template ray_worker_nsight_options generation_config"
 )
-TENSORRT_KEYS = _keys(
+TENSORRT_KEYS = names(
     "enable_tqdm workspace enable_build_cache extended_runtime_perf_knob_config calib_config quant_config "
     "embedding_parallel_mode fast_build build_config enable_prompt_adapter max_prompt_adapter_token batching_type "
     "normalize_log_probs"
@@ -108,12 +103,12 @@ def check_together(options: Mapping[str, Any], release: ServeRelease, origin: st
     return _judged(faults_in, release, f"{origin}: ")
 
 
-def check_flags(names: Collection[str], release: ServeRelease) -> list[Note]:
+def check_flags(given: Collection[str], release: ServeRelease) -> list[Note]:
     """The same for flags."""
     fixes = {flag.name: f"Set {flag.option} in the YAML file." for flag in DEPLOYMENT_FLAGS}
 
     def faults_in(other: ServeRelease) -> Iterator[_Fault]:
-        for name in names:
+        for name in given:
             if not has_flag(other, name):
                 yield _Fault(name, f"--{name}", f"--{name} is not a flag of {other}.", fixes.get(name, "Remove it."))
 
@@ -261,10 +256,7 @@ def _graph_faults(options: Mapping[str, Any], release: ServeRelease) -> Iterator
     if release.takes_any_graph_sizes:
         agrees, rule = sizes[-1] == most, "the largest of them must be"
     else:
-        agrees, rule = (
-            sizes == graphs.made_sizes,
-            f"{release} wants just those that it makes for",
-        )
+        agrees, rule = sizes == graphs.made_sizes, f"{release} wants just those that it makes for"
     if not agrees:
         subject = "cuda_graph_config.batch_sizes beside this max_batch_size"
         problem = f"cuda_graph_config has batch_sizes and a max_batch_size that disagree: {rule} {most}."

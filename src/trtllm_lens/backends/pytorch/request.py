@@ -14,7 +14,7 @@ from trtllm_lens.backends.pytorch.checkpoint.files import NO_CHECKPOINT, Checkpo
 from trtllm_lens.backends.pytorch.checkpoint.stored import with_stored_algos
 from trtllm_lens.backends.pytorch.deployment import ASSUMED_GPUS, Serving
 from trtllm_lens.backends.pytorch.flags import CODE_FLAG
-from trtllm_lens.backends.pytorch.frontends import recording_frontend, why_the_definition
+from trtllm_lens.backends.pytorch.frontends import Support, recording_frontend, why_the_definition
 from trtllm_lens.backends.pytorch.keys import TENSORRT_KEYS
 from trtllm_lens.backends.pytorch.line import ServeLine, read_line
 from trtllm_lens.backends.pytorch.named_files import with_draft_config, with_load_balancer
@@ -49,7 +49,7 @@ class ServeRequest(Request):
     origin: str = "config"
     options_file: str | None = None
     checkpoint: Checkpoint = NO_CHECKPOINT
-    support: Note | None = None  # Whether the release serves the model, where its own code is not asked.
+    support: Support | None = None  # Where the release's own code is not asked.
 
     def prepare(self) -> Prepared:
         if hub.is_converted(self.deployment.model_config):
@@ -106,7 +106,7 @@ def _request(model: NamedModel, line: ServeLine, gpu: Gpu | None, verbose: bool)
     cache_algo = flags.pop("kv_cache_quant_algo", None)
     options = _with_cache_type(line.options, cache_algo)
     if support := why_the_definition(flags, ModelSpec.read(config).architecture):
-        notes.append(support)
+        notes.append(support.note)
         flags["frontend"] = DEFINITION
         if flags.pop(CODE_FLAG.name, None):
             message = f"--{CODE_FLAG.name} has no effect: only your own TensorRT-LLM imports it, and that is not run."

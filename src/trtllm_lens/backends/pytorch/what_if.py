@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from trtllm_lens.dtypes import by_word
@@ -14,6 +14,7 @@ from trtllm_lens.spec.quantization import LAYERS_KEY, MODELOPT_KEY, MXFP4, Quant
 _KEPT_FORMATS = ("", MODELOPT_KEY, "fp8 in blocks of 128×128", "mxfp4")  # Every release loads these as they are.
 _TYPES = by_word("float16", "bfloat16")
 _STATES_QUANTIZATION = (MODELOPT_KEY, LAYERS_KEY, "dtypes", "quantization_config")
+_STATES_CACHE = ("kv_cache_quant_algo", "kv_cache_scheme")
 
 
 def requantized(config: dict[str, Any], asked: str, group_size: int | None, notes: list[Note]) -> dict[str, Any]:
@@ -27,7 +28,7 @@ def requantized(config: dict[str, Any], asked: str, group_size: int | None, note
         return config
     if own.stated.algo:
         notes.append(Note("quant_algo", "derived", f"--quant_algo takes the place of the config's {own.stated.algo}."))
-    plain = _unquantized(config)
+    plain = _without(config, _STATES_QUANTIZATION)
     if not algo:
         return plain | {"dtype": dtype, "torch_dtype": dtype} if dtype else plain
     stated = {"quant_algo": algo, "group_size": group_size, "exclude_modules": ["lm_head"]}
@@ -40,17 +41,13 @@ def with_plain_cache(config: dict[str, Any], notes: list[Note]) -> dict[str, Any
         return config
     message = (
         f"--kv_cache_quant_algo none takes the place of the checkpoint's {algo}. To serve it so, set "
-        "kv_cache_quant_algo to null in hf_quant_config.json."
+        "kv_cache_quant_algo, or kv_cache_scheme, to null in the checkpoint's files."
     )
     notes.append(Note("kv_cache_quant_algo", "derived", message))
-    off = {"kv_cache_quant_algo": None}
-    files = {MODELOPT_KEY: config[MODELOPT_KEY] | {"quantization": config[MODELOPT_KEY]["quantization"] | off}}
-    if isinstance(config.get(LAYERS_KEY), dict):
-        files[LAYERS_KEY] = config[LAYERS_KEY] | off
-    return config | files
+    return _without(config, _STATES_CACHE)
 
 
-def _unquantized(config: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {name: value for name, value in config.items() if name not in _STATES_QUANTIZATION}
-    nested = (name for name in ("text_config", "llm_config") if isinstance(kept.get(name), Mapping))
-    return kept | {name: _unquantized(kept[name]) for name in nested}
+def _without(config: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Less those fields, at any depth."""
+    kept = {name: value for name, value in config.items() if name not in names}
+    return {name: _without(value, names) if isinstance(value, Mapping) else value for name, value in kept.items()}

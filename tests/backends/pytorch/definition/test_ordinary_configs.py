@@ -1,6 +1,7 @@
 """Configs and flags as people have them, and the verdict that they get."""
 
 import pytest
+from deployments import HYBRID, LATENT
 from published_checkpoints import DENSE, EXPERT, FP8, UP, saved
 
 from trtllm_lens import InputError, check, plan
@@ -49,6 +50,39 @@ def test_a_quantized_checkpoint_can_be_asked_about_unquantized(config, algo):
 
 def test_its_cache_can_be_asked_about_unquantized():
     assert memory(QUANTIZED, kv_cache_quant_algo="none").kv_bytes_per_token == 2 * memory(QUANTIZED).kv_bytes_per_token
+
+
+def test_a_modelopt_export_may_state_its_cache_as_a_scheme():
+    stated = {"quant_method": "modelopt", "quant_algo": "FP8", "kv_cache_scheme": {"type": "float", "num_bits": 8}}
+    for config in (DENSE | {"quantization_config": stated}, DENSE | {"hf_quant_config": stated}):
+        sizes = [memory(config, kv_cache_quant_algo=algo).kv_bytes_per_token for algo in (None, "none")]
+        assert sizes == [memory(QUANTIZED).kv_bytes_per_token, memory(DENSE).kv_bytes_per_token]
+
+
+@pytest.mark.parametrize(
+    ("config", "name"),
+    [
+        (LATENT, "v_head_dim"),
+        (LATENT, "kv_lora_rank"),
+        (EXPERT | {"moe_intermediate_size": 64}, "num_local_experts"),
+        (HYBRID, "n_groups"),
+    ],
+)
+def test_a_size_of_0_is_refused_in_any_kind_of_block(config, name):
+    with pytest.raises(InputError, match=f"{name} is 0"):
+        verdict({"qk_nope_head_dim": 128} | config | {name: 0}, tp_size=2)
+
+
+def test_a_shared_expert_of_no_width_is_split_like_none():
+    config = DENSE | {"model_type": "deepseek_v3", "architectures": ["DeepseekV3ForCausalLM"], "num_key_value_heads": 4}
+    config |= {"first_k_dense_replace": 1, "n_routed_experts": 8, "n_group": 1, "topk_group": 1, "n_shared_experts": 0}
+    assert verdict(config, tp_size=2).errors == []
+
+
+def test_an_architecture_that_no_release_is_known_to_serve_is_drawn_with_a_warning():
+    found = verdict(DENSE | {"model_type": "olmo2", "architectures": ["Olmo2ForCausalLM"]})
+    [warning] = [finding for finding in found.findings if finding.severity != "note"]
+    assert found.memory and warning.severity == "warning" and "serve Olmo2ForCausalLM" in warning.message
 
 
 def test_a_file_that_quantizes_only_the_cache_is_sized_on_both_back_ends(tmp_path):

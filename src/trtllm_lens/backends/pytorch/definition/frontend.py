@@ -122,11 +122,11 @@ class DefinitionBuild(Prepared):
         try:
             return self._define(self._deployment.config, self._origin)
         except Unsupported as error:
-            if self._support is None or self._support.kind == "routine":
+            if self._support is None or not self._support.lack:
                 raise
-            lack, undefined = self._support.message.partition(", so ")[0], str(error).partition(". ")[0].rstrip(".")
+            lack, undefined = self._support.lack, str(error).partition(". ")[0].rstrip(".")
             problem, fix = f"{lack}. Nor can it be drawn: {undefined}.", "Use a model that the release serves."
-            if self._support.is_warning:
+            if self._support.is_sure:
                 raise BuildError(problem, fix, code="architecture") from error
             raise Unsupported(f"{problem} {fix}") from error
 

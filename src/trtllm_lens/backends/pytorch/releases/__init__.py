@@ -24,6 +24,7 @@ __all__ = [
     "ServeRelease",
     "chosen_release",
     "is_same",
+    "is_unknown",
     "known_releases",
     "later_releases",
     "may_be_later",
@@ -61,9 +62,14 @@ def later_releases(release: ServeRelease) -> list[ServeRelease]:
     return [other for other in known_releases() if _number(other.version) > _number(release.version)]
 
 
+def is_unknown(release: ServeRelease) -> bool:
+    """Whether it is later than all that are known here."""
+    return _number(release.version) > _number(NEWEST.version)
+
+
 def may_be_later(release: ServeRelease) -> bool:
-    """Whether the user's release may be later than all that are known here."""
-    return release.is_assumed or _number(release.version) > _number(NEWEST.version)
+    """Whether the user's release is unknown here, or may be since none is named."""
+    return release.is_assumed or is_unknown(release)
 
 
 def named_release(given: object) -> ServeRelease:

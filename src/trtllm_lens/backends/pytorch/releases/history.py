@@ -27,7 +27,7 @@ from trtllm_lens.backends.pytorch.releases.record import (
     UNDATED,
     Differences,
 )
-from trtllm_lens.spec.quantization import BLOCK_FP8, NVFP4
+from trtllm_lens.spec.quantization import BLOCK_FP8, FLAT_MODELOPT, NVFP4
 from trtllm_lens.spec.validation import Count, Size
 
 _FIRST = "1.0.0rc0"
@@ -35,7 +35,8 @@ _BACKENDS_THAT_STAY = "AUTO CUTLASS CUTEDSL TRTLLM DEEPGEMM VANILLA TRITON"
 _LATER_BACKENDS = "DENSEGEMM MARLIN MEGAMOE_DEEPGEMM MEGAMOE_CUTEDSL"
 _SPECULATION = "MTP Eagle Eagle3 NGram DraftTarget UserProvided AUTO SaveState"
 _LATER_SPECULATION = f"{_SPECULATION} Draft_Target User_Provided DFlash PARD SA"
-_CACHE_TYPES = "auto fp8 nvfp4 float16 bfloat16 float32"
+# The manifest lists 16-bit and 32-bit types too, which `validate_and_set_kv_cache_quant` then refuses.
+_CACHE_TYPES = "auto fp8 nvfp4"
 
 HISTORY = (
     # The release notes of 1.1.
@@ -62,7 +63,7 @@ HISTORY = (
             "batch_wait_timeout_iters": Size,
             "batch_wait_max_tokens_ratio": Share,
             "kv_cache_config": {
-                "dtype": one_of("auto fp8 nvfp4"),
+                "dtype": one_of(_CACHE_TYPES),
                 "mamba_ssm_cache_dtype": one_of("auto float16 bfloat16 float32"),
                 "max_gpu_total_bytes": Bytes,
                 "attention_dp_events_gather_period_ms": int,
@@ -269,7 +270,6 @@ HISTORY = (
                 "block_reuse_policy": str,
                 "disk_cache_size": Bytes | None,
                 "disk_cache_path": str | None,
-                "dtype": one_of(_CACHE_TYPES),
                 "free_gpu_memory_fraction": float | None,
                 "kv_cache_event_hash_algo": one_of("auto v1_block_key v2_sha256 v2_sha256_64"),
                 "pool_ratio": list[float] | None,
@@ -481,7 +481,10 @@ HISTORY = (
     Differences(  # 13559, 14468
         "1.4.0rc1",
         maybe_since="1.3.0rc4",
-        checkpoint_formats={"modelopt", "mxfp8", "nvfp4", "compressed-tensors NVFP4", "compressed-tensors MXFP4"},
+        checkpoint_formats={
+            *("modelopt", FLAT_MODELOPT, "mxfp8", "nvfp4"),
+            *("compressed-tensors NVFP4", "compressed-tensors MXFP4"),
+        },
         linear_algos={"MXFP8", "W4A16_NVFP4"},
         expert_algos={"MXFP8", "W4A16_NVFP4"},
     ),
@@ -501,6 +504,9 @@ UNSEEN = (
         sms_without_attention={"Latent attention": ()},
         ada_fp8_head_sizes={64, 128, 256},
         lists_every_algo=False,
+        reads_any_group=True,
+        nvfp4_cache_needs_fp8_output=False,
+        attention_sms=tuple(sorted((*ALL_SMS, 87, 101, 107, 110))),  # The Jetsons, and one that the main branch names.
         buffers_whole_blocks=False,
         refuses_sink_tokens=False,
         limits_kv_connector=False,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trtllm_lens.backends.pytorch.releases.option_types import FIRST_OPTIONS, Table, each
-from trtllm_lens.spec.quantization import BLOCK_FP8, NVFP4
+from trtllm_lens.spec.quantization import BLOCK_FP8, MODELOPT_KEY, NVFP4
 
 # `register_auto_model` in _torch/models, less the drafts, the encoders and what history.py adds.
 _REGISTERED = """
@@ -32,6 +32,8 @@ DATA_CENTRE_BLACKWELL = (100, 103)
 HOPPER = (90,)
 
 _LINEAR_KERNELS = {
+    "W4A16": ALL_SMS,
+    "W4A16_AWQ": ALL_SMS,
     "FP8": FROM_ADA,
     "FP8_PER_CHANNEL_PER_TOKEN": FROM_ADA,
     "W4A8_AWQ": FROM_ADA,
@@ -124,6 +126,7 @@ class ServeRelease:
     # Its caches.
     overrides_cache_type: bool = False  # kv_cache_config.dtype may differ from the checkpoint's.
     nvfp4_cache_sms: Sms = DATA_CENTRE_BLACKWELL  # attentionOp.cpp finds no kernel elsewhere.
+    nvfp4_cache_needs_fp8_output: bool = True  # Of attention (attentionOp.cpp).
     nvfp4_latent_caches: frozenset[str] = frozenset()  # The architectures whose latent cache may be NVFP4.
     turns_block_reuse_off: bool = False  # For a model with a recurrent state, unless it is asked for.
     reuses_recurrent_state: bool = False  # It takes block reuse for such a model, and uses it with snapshots.
@@ -141,12 +144,13 @@ class ServeRelease:
     caches_each_draft_run: bool = True  # `get_num_spec_layers` reserves a block's cache for each run of the draft.
 
     # `Quantization.format` (llmapi/llm_utils.py), and the algorithms of `get_quant_method` for each kind of module.
-    checkpoint_formats: frozenset[str] = frozenset({"hf_quant_config", "fp8 in blocks of 128×128"})
+    checkpoint_formats: frozenset[str] = frozenset({MODELOPT_KEY, "fp8 in blocks of 128×128"})
     linear_algos: frozenset[str] = frozenset({*_EVERY_MODULES_ALGOS, "FP8_PER_CHANNEL_PER_TOKEN", "W4A16", "W4A16_AWQ"})
     expert_algos: frozenset[str] = frozenset({*_EVERY_MODULES_ALGOS, "W4A16_MXFP4"})
     lists_every_algo: bool = True
+    reads_any_group: bool = False  # Of compressed-tensors, by whatever name.
     only_in_trtllm_attention: tuple[str, ...] = ("attention sinks", "latent attention")
-    sms_without_attention: Mapping[str, tuple[int, ...]] = dataclasses.field(default_factory=_SMS_WITHOUT.copy)
+    sms_without_attention: Mapping[str, Sms] = field(default_factory=_SMS_WITHOUT.copy)
     # The head sizes of the fused kernels from FP8 to bfloat16 (fmha_v2/setup.py).
     ada_fp8_head_sizes: frozenset[int] = frozenset({192})
     sm120_fp8_head_sizes: frozenset[int] = frozenset({192})

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtllm_lens.backends.pytorch.deployment import ATTENTION, Serving
+from trtllm_lens.backends.pytorch.releases.record import DATA_CENTRE_BLACKWELL
 from trtllm_lens.ops.plugins.attention import HEAD_SIZES, LATENT_SIZES
 from trtllm_lens.printable import either
 from trtllm_lens.results import Finding, Severity
 from trtllm_lens.spec.deployment import Change
 from trtllm_lens.spec.quantization import BLOCK_FP8, FP8, NVFP4, ROWWISE
 
-_OTHER_BACKENDS = ("FLASHINFER", "FLASHINFER_STAR_ATTENTION", "VANILLA")
 _WITH_SINKS = ("GptOssForCausalLM",)
-_AMPERE, _ADA, _DATA_CENTRE_BLACKWELL, _DESKTOP_BLACKWELL = (80, 86), (89,), (100, 103), (120, 121)
+_AMPERE, _ADA, _DESKTOP_BLACKWELL = (80, 86), (89,), (120, 121)
 # The head sizes that a prompt's fused attention has (fmha_v2/setup.py, and fmhaDispatcher.cpp for SM 100).
 _FUSED_HEAD_SIZES = (32, 40, 48, 64, 72, 80, 96, 104, 128, 160, 192, 256)
 _SM100_HEAD_SIZES = (64, 72, 80, 128, 256)
@@ -24,10 +24,10 @@ _UNFUSED = "Prompts run unfused, in a workspace that grows with the batch and th
 
 def check_attention_backend(deployment: Serving) -> Iterator[Finding]:
     """modules/attention.py and attention_backend/utils.py assert these."""
-    backend, model = deployment.options.attention_backend, deployment.model
+    backend, model, release = deployment.options.attention_backend, deployment.model, deployment.release
     form = "attention sinks" if model.architecture in _WITH_SINKS else "latent attention" if model.latent else ""
-    if backend in _OTHER_BACKENDS and form in deployment.release.only_in_trtllm_attention:
-        message = f"The model has {form}, which attn_backend {backend} does not take. Only TRTLLM does."
+    if backend != "TRTLLM" and form in release.only_in_trtllm_attention:
+        message = f"The model has {form}, which attn_backend {backend} does not take in {release}. Only TRTLLM does."
         yield Finding("attention-backend", "error", ATTENTION, message, changes=(Change(attn_backend=None),))
 
 
@@ -65,7 +65,7 @@ def check_attention_form(deployment: Serving) -> Iterator[Finding]:
     }
     for form in (form for form, is_used in forms.items() if is_used):
         if gpu.sm in release.sms_without_attention[form]:
-            message = f"{form} has no kernel for SM {gpu.sm}, which {gpu.name} is."
+            message = f"{form} has no kernel in {release} for SM {gpu.sm}, which {gpu.name} is."
             yield Finding("gpu-lacks-kernel", "error", ATTENTION, message, "Use a B200, or another GPU of SM 100.")
             return
 
@@ -77,9 +77,14 @@ def check_prompt_kernel(deployment: Serving) -> Iterator[Finding]:
         return
     writes_fp8 = deployment.attention_algo in _TAKE_FP8 and not model.has_gated_attention
     runs_in_fp8 = deployment.kv_cache_algo == FP8 and (writes_fp8 or _reads_the_cache(deployment))
-    fused = _SM100_HEAD_SIZES if gpu.sm in _DATA_CENTRE_BLACKWELL else _FUSED_HEAD_SIZES
+    fused = _SM100_HEAD_SIZES if gpu.sm in DATA_CENTRE_BLACKWELL else _FUSED_HEAD_SIZES
     changes = tuple(_without_fp8_prompts(deployment))
-    if runs_in_fp8 and gpu.sm in _AMPERE and not writes_fp8:  # With FP8 weights, their own rule says it.
+    if deployment.kv_cache_algo == NVFP4 and not writes_fp8 and deployment.release.nvfp4_cache_needs_fp8_output:
+        why = "gated" if model.has_gated_attention else deployment.attention_algo or "unquantized"
+        message = f"In {deployment.release}, an NVFP4 KV cache needs attention that writes FP8, and this one is {why}."
+        changes = (Change({"kv_cache_config.dtype": "fp8"}),)
+        yield Finding("fp8-fmha", "error", ATTENTION, message, "Use an FP8 or a 16-bit KV cache.", changes=changes)
+    elif runs_in_fp8 and gpu.sm in _AMPERE and not writes_fp8:  # With FP8 weights, their own rule says it.
         message = f"A prompt that reads an FP8 KV cache needs SM 89 or later, and {gpu.name} is SM {gpu.sm}."
         yield Finding("fp8-fmha", "error", ATTENTION, message, "Use a 16-bit KV cache.", changes=changes)
     elif size not in fused:
@@ -89,8 +94,8 @@ def check_prompt_kernel(deployment: Serving) -> Iterator[Finding]:
         sizes = deployment.release.ada_fp8_head_sizes if gpu.sm in _ADA else deployment.release.sm120_fp8_head_sizes
         if size not in sizes:
             message = (
-                f"For head size {size}, SM {gpu.sm} has no fused attention from an FP8 KV cache to a 16-bit output. "
-                f"{_UNFUSED}"
+                f"For head size {size}, SM {gpu.sm} has no fused attention from an FP8 KV cache to a 16-bit output in "
+                f"{deployment.release}. {_UNFUSED}"
             )
             yield Finding("fmha-fallback", "error", ATTENTION, message, "Use a 16-bit KV cache.", changes=changes)
 

@@ -6,28 +6,33 @@ from collections.abc import Iterator
 
 from trtllm_lens.backends.pytorch.deployment import EXPERTS, Serving
 from trtllm_lens.results import Finding
-from trtllm_lens.spec.quantization import FP8, MIXED, MODELOPT_KEY, NVFP4
+from trtllm_lens.spec.quantization import FLAT_MODELOPT, FP8, MIXED, MODELOPT_KEY, NVFP4
 
+_FIRST_GROUP = "group_0"
 # llm_utils.py looks only at the number of bits.
 _MISREAD = {"compressed-tensors W8A8 INT8": " The loader takes its integers for FP8."}
 
 
 def check_format(deployment: Serving) -> Iterator[Finding]:
-    quantization = deployment.quantization
-    if quantization.format and quantization.format not in deployment.release.checkpoint_formats:
+    quantization, release = deployment.quantization, deployment.release
+    if quantization.format and quantization.format not in release.checkpoint_formats:
         message = (
-            f"The checkpoint's quantization_config is {quantization.format}, which the PyTorch back end does not "
-            f"load.{_MISREAD.get(quantization.format, '')}"
+            f"The checkpoint's quantization_config is {quantization.format}, which the PyTorch back end of {release} "
+            f"does not load.{_MISREAD.get(quantization.format, '')}"
         )
         yield Finding("checkpoint-format", "error", "", message, _another_format(deployment))
-    elif quantization.format == MODELOPT_KEY and not (quantization.stated.algo or quantization.own):
+    elif quantization.groups and _FIRST_GROUP not in quantization.groups and not release.reads_any_group:
+        own = quantization.groups[0][:40]
+        message = f"{release} reads only {_FIRST_GROUP} of compressed-tensors' config_groups, and this one is {own}."
+        yield Finding("checkpoint-format", "error", "", message, f"Rename {own} to {_FIRST_GROUP} in config.json.")
+    elif quantization.format in (MODELOPT_KEY, FLAT_MODELOPT) and not (quantization.stated.algo or quantization.own):
         message = "hf_quant_config.json has no quant_algo, and the loader stops at that."  # llm_utils.py
         fix = "Remove the file. For a quantized KV cache alone, set kv_cache_config.dtype in the YAML file."
         yield Finding("checkpoint-format", "error", "", message, fix)
     elif quantization.stated.algo == MIXED and quantization.format and not quantization.own:
         message = "The checkpoint mixes algorithms, and neither hf_quant_config.json nor quant_cfg.json lists them."
         yield Finding("checkpoint-format", "error", "", message, "Put the export's quant_cfg.json beside config.json.")
-    elif deployment.release.lists_every_algo:
+    elif release.lists_every_algo:
         yield from _check_algos(deployment)
 
 
@@ -38,10 +43,10 @@ def _check_algos(deployment: Serving) -> Iterator[Finding]:
     if deployment.expert_backend == "VANILLA":  # Each of its experts is made of linear layers.
         linear, experts = {*linear, experts}, ""
     if lacking := sorted(linear - release.linear_algos - {""}):
-        message = f"The PyTorch back end has no linear layer in {lacking[0][:40]}."
+        message = f"The PyTorch back end of {release} has no linear layer in {lacking[0][:40]}."
         yield Finding("checkpoint-format", "error", "", message, _another_format(deployment))
     elif experts and experts not in release.expert_algos:
-        message = f"The PyTorch back end does not load experts in {experts[:40]}."
+        message = f"The PyTorch back end of {release} does not load experts in {experts[:40]}."
         yield Finding("checkpoint-format", "error", EXPERTS, message, _another_format(deployment))
 
 

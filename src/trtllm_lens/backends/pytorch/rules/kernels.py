@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from trtllm_lens.backends.pytorch.deployment import ATTENTION, EXPERTS, Serving
 from trtllm_lens.backends.pytorch.options import lookup
-from trtllm_lens.backends.pytorch.releases import may_be_later
+from trtllm_lens.backends.pytorch.releases import is_unknown
 from trtllm_lens.backends.pytorch.releases.record import ALL_SMS, BLACKWELL, DATA_CENTRE_BLACKWELL, FROM_ADA, HOPPER
 from trtllm_lens.printable import both, either
-from trtllm_lens.results import Finding, Severity
+from trtllm_lens.results import Finding
 from trtllm_lens.spec.quantization import NVFP4
 
 _FAMILY_NAMES = {BLACKWELL: "Blackwell", DATA_CENTRE_BLACKWELL: "Blackwell", HOPPER: "Hopper"}
@@ -19,24 +19,25 @@ _OTHER_FORMAT = "a checkpoint in another format"
 def unknown_algos(deployment: Serving) -> list[str]:
     """Those of the model's that no rule here knows."""
     algos = {deployment.attention_algo, deployment.mlp_algo, deployment.expert_algo}
-    return sorted(
-        algos.difference(_expert_algos(deployment), deployment.release.linear_kernels, ["W4A16", "W4A16_AWQ"])
-    )
+    return sorted(algos.difference(_expert_algos(deployment), deployment.release.linear_kernels))
 
 
 def check_gpu_kernels(deployment: Serving) -> Iterator[Finding]:
     gpu, release = deployment.gpu, deployment.release
     if gpu.sm > ALL_SMS[-1]:
         message = f"{gpu.name} is SM {gpu.sm}, and the kernels that these checks follow end at SM {ALL_SMS[-1]}."
-        if may_be_later(release):
+        if is_unknown(release):
             yield Finding("gpu-too-new", "warning", "", message, "Check that your release supports it.")
         else:
             yield Finding("gpu-too-new", "error", "", message, f"Use another GPU: {release} has no kernels for it.")
-        return
-    if gpu.sm not in release.attention_sms:
-        severity: Severity = "error" if gpu.sm < ALL_SMS[0] or gpu.sm in ALL_SMS else "warning"
-        yield _lacking(deployment, "The PyTorch back end's attention", release.attention_sms, "", severity)
-        return
+    elif gpu.sm not in release.attention_sms:
+        yield _lacking(deployment, "The PyTorch back end's attention", release.attention_sms, "")
+    elif gpu.sm in ALL_SMS:  # No table names the kernels of any other.
+        yield from _model_kernels(deployment)
+
+
+def _model_kernels(deployment: Serving) -> Iterator[Finding]:
+    gpu, release = deployment.gpu, deployment.release
     linear = [algo for algo in dict.fromkeys((deployment.attention_algo, deployment.mlp_algo)) if algo]
     if not (linear or deployment.expert_algo):  # Its modules have other names, but some are quantized.
         linear = [deployment.quantization.algo]
@@ -103,13 +104,11 @@ def _cache_kernels(deployment: Serving) -> Iterator[Finding]:
         yield _lacking(deployment, "An FP8 latent cache", FROM_ADA, ATTENTION, way_out="an unquantized KV cache")
 
 
-def _lacking(
-    deployment: Serving, what: str, sms: Sequence[int], module: str, severity: Severity = "error", way_out: str = ""
-) -> Finding:
+def _lacking(deployment: Serving, what: str, sms: Sequence[int], module: str, way_out: str = "") -> Finding:
     gpu, needed = deployment.gpu, f"SM {either(sms)}"
     if family := _FAMILY_NAMES.get(tuple(sms)):
         needed = f"{family} ({needed})"
     name = "this GPU" if gpu.name.endswith(f"SM {gpu.sm}") else gpu.name
     message = f"{what} needs {needed} in {deployment.release}, and {name} is SM {gpu.sm}."
     fix = f"Use such a GPU, or {way_out}." if way_out else "Use such a GPU."
-    return Finding("gpu-lacks-kernel", severity, module, message, fix)
+    return Finding("gpu-lacks-kernel", "error", module, message, fix)

@@ -42,9 +42,10 @@ def check_layout(deployment: Serving) -> Iterator[Finding]:
     blocks = deployment.model.blocks
     split, shared_out = parallelism.expert_split
     if parallelism.cp_size == 1 and split * shared_out * parallelism.moe_cluster_size != parallelism.tp_size:
-        sizes = [f"ep_size {parallelism.moe_ep_size}"] * bool(parallelism.moe_ep_size)
-        sizes += [f"moe_tensor_parallel_size {parallelism.moe_tp_size}"] * bool(parallelism.moe_tp_size)
-        sizes += [f"moe_cluster_parallel_size {parallelism.moe_cluster_size}"] * (parallelism.moe_cluster_size > 1)
+        given = {"ep_size": parallelism.moe_ep_size, "moe_tensor_parallel_size": parallelism.moe_tp_size}
+        if parallelism.moe_cluster_size > 1:
+            given["moe_cluster_parallel_size"] = parallelism.moe_cluster_size
+        sizes = [f"{name} {size}" for name, size in given.items() if size]
         verb = "multiply to" if parallelism.moe_ep_size and parallelism.moe_tp_size else "divide"
         message = (
             f"The experts use the tensor-parallel ranks: {' × '.join(sizes)} must {verb} tp_size {parallelism.tp_size}."

@@ -81,7 +81,7 @@ def _groupwise(hf: HuggingFaceFields, stored: ConfigFields, algo: str, zero_poin
 
 
 def _awq(hf: HuggingFaceFields, stored: ConfigFields, read: StoredQuantization) -> QuantFields:
-    if read.bits != 4:
+    if read.bits not in (None, 4):
         raise _refusal(stored, f"AWQ with bits {read.bits}")
     if (version := stored.text("version", "gemm").lower()) != "gemm":
         raise _refusal(stored, f"AWQ with version {version[:40]}")
@@ -94,9 +94,9 @@ def _gptq(hf: HuggingFaceFields, stored: ConfigFields, read: StoredQuantization)
         raise _refusal(stored, "GPTQ with desc_act true")
     if (layout := stored.text("checkpoint_format", "gptq").lower()) != "gptq":
         raise _refusal(stored, f"GPTQ with checkpoint_format {layout[:40]}")
-    if read.bits not in (4, 8):
+    if read.bits not in (None, 4, 8):
         raise _refusal(stored, f"GPTQ with bits {read.bits}")
-    if read.bits == 4:
+    if read.bits != 8:
         return _groupwise(hf, stored, "W4A16_GPTQ", "sym")
     way = "convert the unquantized model with --use_weight_only --weight_only_precision int8_gptq --quant_ckpt_path"
     if hf.family != "llama":
