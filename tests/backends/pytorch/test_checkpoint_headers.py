@@ -49,6 +49,42 @@ def test_a_quantized_weight_needs_its_scale(tmp_path):
     assert f"{UP}.weight_scale is missing" in found.message
 
 
+def test_an_nvfp4_weight_needs_both_of_its_scales(tmp_path):
+    only_up = {"quantization": {"quant_algo": "MIXED_PRECISION", "quantized_layers": {UP: {"quant_algo": "NVFP4"}}}}
+    stored = {f"{UP}.weight": ("uint8", (512, 128)), f"{UP}.weight_scale": ("fp8", (512, 16))}
+    [found] = judged(saved(tmp_path, changes=stored, modelopt=only_up))[1]
+    assert f"{UP}.weight_scale_2 is missing" in found.message
+    stored[f"{UP}.weight_scale_2"] = ("float32", ())
+    assert judged(saved(tmp_path, changes=stored, modelopt=only_up))[1] == []
+
+
+@pytest.mark.parametrize(
+    ("down", "said"),
+    [
+        (("bfloat16", (4, 512, 256)), []),
+        (("uint8", (4, 256, 16, 16)), []),
+        (("bfloat16", (4, 256, 500)), ["checkpoint-shape"]),
+        (None, ["checkpoint-missing-tensor"]),
+    ],
+)
+def test_experts_that_are_stored_as_stacks_are_judged_too(tmp_path, down, said):
+    name = "model.layers.1.block_sparse_moe.experts"
+    changes = dict.fromkeys(tensor for tensor in tensors_of(EXPERT) if tensor.startswith(name))
+    changes |= {f"{name}.gate_up_proj": ("bfloat16", (4, 1024, 256)), f"{name}.down_proj": down}
+    found = judged(saved(tmp_path, EXPERT, changes))[1]
+    assert [finding.code for finding in found] == said and all(f"{name}.down_proj" in x.message for x in found)
+
+
+def test_an_mtp_block_must_be_whole(tmp_path):
+    config = DENSE | {"num_nextn_predict_layers": 1}
+    block = {name.replace(".1.", ".2."): tensor for name, tensor in tensors_of(DENSE).items() if ".1." in name}
+    mtp = {"speculative_config": {"decoding_type": "MTP", "max_draft_len": 1}}
+    assert judged(saved(tmp_path, config, block), config=mtp)[1] == []
+    del block["model.layers.2.self_attn.k_proj.weight"]
+    [found] = judged(saved(tmp_path, config, block), config=mtp)[1]
+    assert "lacks model.layers.2.self_attn.k_proj.weight" in found.message
+
+
 def test_a_download_that_was_cut_short_is_named(tmp_path):
     shard = saved(tmp_path) / "model.safetensors"
     os.truncate(shard, shard.stat().st_size - 10)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from trtllm_lens.backends.pytorch.checkpoint.files import Checkpoint
+from trtllm_lens.backends.pytorch.checkpoint.files import Checkpoint, some
 from trtllm_lens.backends.pytorch.checkpoint.matching import DTYPE, MISSING, SHAPE, UNMATCHED, Fault, pattern_of
 from trtllm_lens.backends.pytorch.checkpoint.stored import block_of, check_agreement
 from trtllm_lens.backends.pytorch.deployment import Serving
@@ -51,10 +51,22 @@ def _check_mtp(checkpoint: Checkpoint, deployment: Serving) -> Iterator[Finding]
     speculation, blocks = deployment.speculation, deployment.model.blocks
     if speculation.kind != MTP or speculation.model_name or not speculation.stored_blocks:
         return
-    if not any("mtp" in name or (block_of(name) or 0) >= blocks for name in checkpoint.tensors):
+    fix = "Remove speculative_config, or use a checkpoint that keeps the MTP block."
+    has_block = any(name.startswith(f"model.layers.{blocks}.") for name in checkpoint.tensors)
+    own, last = (_attention_of(checkpoint, block) for block in (blocks, blocks - 1))
+    if has_block and (lacking := sorted(last - own)):
+        names = some([f"model.layers.{blocks}.{name}" for name in lacking])
+        yield Finding(_CODES[MISSING], "error", "", f"The MTP block of {checkpoint.name} lacks {names}.", fix)
+    elif not any("mtp" in name or (block_of(name) or 0) >= blocks for name in checkpoint.tensors):
         message = (
             f"MTP is asked for, and {checkpoint.name} has no tensors of its block, neither model.layers.{blocks}.* "
             "nor mtp.*, though config.json counts one."
         )
-        fix = "Remove speculative_config, or use a checkpoint that keeps the MTP block."
-        yield Finding("checkpoint-missing-tensor", "error", "", message, fix)
+        yield Finding(_CODES[MISSING], "error", "", message, fix)
+
+
+def _attention_of(checkpoint: Checkpoint, block: int) -> set[str]:
+    """Its matrices, by their names within the block. An indexer is left out, since blocks may share one."""
+    start = f"model.layers.{block}."
+    names = (name.removeprefix(start) for name in checkpoint.tensors if name.startswith(f"{start}self_attn."))
+    return {name for name in names if name.endswith("proj.weight") and ".indexer." not in name}

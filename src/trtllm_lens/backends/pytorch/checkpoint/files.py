@@ -72,7 +72,7 @@ def _of_folder(folder: Path, stamps: frozenset[tuple[str, int, int]]) -> Checkpo
         listed = set(_siblings(present))
     problems = []
     if missing := sorted(name for name in listed if not (folder / name).exists()):
-        message = f"{folder} lacks {_some(missing)} of its {len(listed)} shards."
+        message = f"{folder} lacks {some(missing)} of its {len(listed)} shards."
         problems.append(Finding("checkpoint-missing-shard", "error", "", message, "Download what is missing."))
     return _read(str(folder), present, lambda name: read_header(folder / name), problems)
 
@@ -131,11 +131,12 @@ def _read(name: str, shards: Collection[str], read: Callable[[str], Header], pro
         problems.append(Finding("checkpoint-truncated-shard", "error", "", damaged[0] + others))
     if short := [shard for shard, header in headers.items() if header.missing_bytes]:
         size, lacking = headers[short[0]].file_bytes, headers[short[0]].missing_bytes
-        message = f"In {name}, {_some(short)} was cut short: it has {size:,} bytes of {size + lacking:,}."
+        message = f"In {name}, {some(short)} was cut short: it has {size:,} bytes of {size + lacking:,}."
         problems.append(Finding("checkpoint-truncated-shard", "error", "", message, _AGAIN))
     tensors = {tensor: stored for header in headers.values() for tensor, stored in header.tensors.items()}
     return Checkpoint(name, tensors, len(headers), tuple(problems), "" if tensors else f"{name} has no sound header")
 
 
-def _some(names: list[str]) -> str:
-    return f"{names[0][:120]} (and {len(names) - 1} more)" if names[1:] else names[0][:120]
+def some(names: list[str]) -> str:
+    """The first, and how many more there are."""
+    return f"{names[0][:160]} (and {len(names) - 1} more)" if names[1:] else names[0][:160]

@@ -6,6 +6,7 @@ blocks have it, or where nothing in its block is left over that it could be.
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from typing import NamedTuple
 
 from trtllm_lens.backends.pytorch.checkpoint.stored import FLOATS, block_of, scale_of
 from trtllm_lens.backends.pytorch.definition.model import DefinedModel
+from trtllm_lens.dtypes import DTYPE_BITS
 from trtllm_lens.ops.torch.definitions import EXPERTS, WEIGHT_FORMATS
 from trtllm_lens.spec.module_patterns import plain_name
 from trtllm_lens.spec.quantization import BLOCK_FP8, NVFP4, Quantization
@@ -20,9 +22,10 @@ from trtllm_lens.tensor_headers import StoredTensor
 
 MISSING, SHAPE, DTYPE, UNMATCHED = "missing", "shape", "dtype", "unmatched"
 
-_PACKED_NAMES = ("qweight", "weight_packed")
+_SECOND_SCALES = ("weight_scale_2", "weight_global_scale")  # NVFP4's scale of its scales.
 _NO_PARAMETER = re.compile(r"scale|zero|inv_freq|g_idx|amax|correction_bias|weight_shape")
 _ONE_EXPERT = re.compile(r"(.*\.experts)\.(\d{1,9})\.(.+)")
+_STACK = re.compile(r"(.*\.experts\.)(?P<part>gate_up|gate|up|down)(_proj(?:_blocks|\.weight)?)")
 _NUMBER = re.compile(r"\.\d+\.")
 # The types in which files hold each type of weight. 4-bit values are packed two to a byte.
 _STORED_AS = {"fp8": ("fp8",), "int8": ("int8",), "fp4": ("uint8", "int8", "fp4"), "int4": ("uint8", "int8")}
@@ -78,7 +81,10 @@ class Matching:
         module, _, leaf = plain.rpartition(".")
         if plain in self._tensors:
             yield from self._of_tensor(name, [shape])
-        elif leaf == "weight" and any(f"{module}.{packed}" in self._tensors for packed in _PACKED_NAMES):
+        elif leaf == "weight" and (packed := self._tensors.get(f"{module}.weight_packed")):
+            if math.prod(packed.shape) not in _counts(math.prod(shape), packed) and packed.dtype == "uint8":
+                yield Fault(SHAPE, f"{name}_packed", f"is {packed}, and should hold {list(shape)} values")
+        elif leaf == "weight" and f"{module}.qweight" in self._tensors:
             return
         elif pattern_of(plain) in self._patterns:
             yield Fault(MISSING, name)
@@ -120,6 +126,8 @@ class Matching:
             yield Fault(DTYPE, name, f"is {tensor}, with no scale and no quantization in the config")
         elif not scale:
             yield Fault(MISSING, f"{own}.weight_scale_inv" if algo == BLOCK_FP8 else f"{own}.weight_scale")
+        elif algo == NVFP4 and not any(f"{module}.{second}" in self._tensors for second in _SECOND_SCALES):
+            yield Fault(MISSING, f"{own}.{_SECOND_SCALES[0]}")
         elif form and algo in (BLOCK_FP8, NVFP4) and len(self._tensors[scale].shape) == 2:
             wanted = (-(-shape[0] // form.rows), -(-shape[1] // form.columns))
             if self._tensors[scale].shape != wanted:
@@ -134,10 +142,7 @@ class Matching:
             is_elsewhere = any(".experts." in pattern for pattern in self._patterns)
             yield Fault(MISSING if is_elsewhere else UNMATCHED, name)
         elif not singles:
-            for stack in stored:
-                tensor = self._tensors[stack]
-                if len(tensor.shape) > 2 and tensor.shape[0] != count:
-                    yield Fault(SHAPE, stack, f"is {tensor}, and should hold {count} experts")
+            yield from self._of_stacks(stored, count, sizes)
         else:
             width, hidden = sizes
             stem = f"{pattern_of(singles[0][1])}.*."
@@ -149,6 +154,28 @@ class Matching:
                 shapes: list[Shape] = [(hidden, width)] if is_down else [(width, hidden), (2 * width, hidden)]
                 for each in (f"{singles[0][1]}.{number}.{leaf}" for number in range(count)):
                     yield from self._of_tensor(each, shapes) if each in self._tensors else [Fault(MISSING, each)]
+
+    def _of_stacks(self, stored: list[str], count: int, sizes: tuple[int, int]) -> Iterator[Fault]:
+        """Models order and pack a stack's axes in their own ways, so only the number of values is held to."""
+        stacks = {name: match for name in stored if (match := _STACK.fullmatch(name))}
+        for name in stored:
+            tensor, values = self._tensors[name], math.prod(sizes) * (2 if "gate_up" in name else 1)
+            if len(tensor.shape) > 2 and tensor.shape[0] != count:
+                yield Fault(SHAPE, name, f"is {tensor}, and should hold {count} experts")
+            elif (
+                name in stacks and len(tensor.shape) > 2 and math.prod(tensor.shape[1:]) not in _counts(values, tensor)
+            ):
+                yield Fault(SHAPE, name, f"is {tensor}, and should hold {values:,} values of each expert")
+        if len({match["part"] == "down" for match in stacks.values()}) == 1:
+            match = next(iter(stacks.values()))
+            yield Fault(MISSING, match.expand(r"\1gate_up\3" if match["part"] == "down" else r"\1down\3"))
+
+
+def _counts(values: int, tensor: StoredTensor) -> list[int]:
+    """The numbers of elements that so many values may take. Integers may be packed, down to 4 bits each."""
+    if "int" not in tensor.dtype:
+        return [values]
+    return [values * bits // DTYPE_BITS[tensor.dtype] for bits in (4, 8)]
 
 
 def _packings(shape: Shape, tensor: StoredTensor) -> list[Shape]:

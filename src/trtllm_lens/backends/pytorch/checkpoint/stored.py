@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from trtllm_lens.backends.pytorch.checkpoint.files import Checkpoint
+from trtllm_lens.backends.pytorch.checkpoint.files import Checkpoint, some
 from trtllm_lens.results import Finding
 from trtllm_lens.spec.model import ModelSpec
 from trtllm_lens.spec.module_patterns import plain_name
@@ -51,13 +51,13 @@ def check_agreement(checkpoint: Checkpoint, config: Mapping[str, Any]) -> Iterat
     counted = "The memory is counted as stored."
     if quantized := [module for module, algo in differing.items() if algo]:
         says = "its config excludes that" if stated else "its config states no quantization"
-        message = f"{checkpoint.name} stores {_some(quantized)} in {differing[quantized[0]]}, and {says}. {counted}"
+        message = f"{checkpoint.name} stores {some(quantized)} in {differing[quantized[0]]}, and {says}. {counted}"
         fix = "Put the hf_quant_config.json and config.json that were exported with the weights beside them."
         yield Finding("checkpoint-dtype", "warning" if stated else "error", "", message, fix)
     # DeepSeek's code leaves a part of the indexer unquantized, with no word in the config.
     if plain := [module for module, algo in differing.items() if not algo and ".indexer." not in module]:
         is_all_plain = all(tensor.dtype in FLOATS for tensor in checkpoint.tensors.values() if len(tensor.shape) > 1)
-        message = f"{checkpoint.name} stores {_some(plain)} unquantized, and its config says {stated}. {counted}"
+        message = f"{checkpoint.name} stores {some(plain)} unquantized, and its config says {stated}. {counted}"
         fix = "Remove the quantization from the config." if is_all_plain else "List them among the excluded modules."
         yield Finding("checkpoint-dtype", "error" if is_all_plain else "warning", "", message, fix)
 
@@ -88,7 +88,3 @@ def _algo(weight: StoredTensor, scale: StoredTensor | None) -> str | None:
     if scale and weight.dtype == "fp8":
         return {1: FP8, weight.shape[0]: ROWWISE}.get(math.prod(scale.shape), BLOCK_FP8)
     return NVFP4 if scale and (weight.dtype, scale.dtype) == ("uint8", "fp8") else None
-
-
-def _some(modules: list[str]) -> str:
-    return f"{modules[0][:160]} and {len(modules) - 1} more modules" if modules[1:] else modules[0][:160]
