@@ -23,7 +23,7 @@ from trtllm_lens.graph.network import ENGINE, Network
 from trtllm_lens.printable import printable
 from trtllm_lens.render.faults import in_generation, with_faults
 from trtllm_lens.render.formats import save, suffix_of
-from trtllm_lens.render.overlay import Overlay
+from trtllm_lens.render.overlay import NO_OVERLAY, Overlay
 from trtllm_lens.render.page.document import NO_VERDICT, page, write_page
 from trtllm_lens.render.page.parts import Known, PagePart, page_part
 from trtllm_lens.render.picture import draw
@@ -100,6 +100,8 @@ class _Viewer:
 
     def show(self, network: Network, review: Review) -> None:
         asked, overlay = self.asked, self._with_kernels(network)
+        if asked.usage and asked.usage.gpu:
+            overlay = dataclasses.replace(overlay or NO_OVERLAY, gpu=asked.usage.gpu.name)
         if asked.step and not (network.step_name or asked.usage):
             raise InputError(
                 f"--step is for networks of the PyTorch back end. {asked.file} serves both steps: remove it."

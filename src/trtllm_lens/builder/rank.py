@@ -87,7 +87,8 @@ def finish_rank(
     network = built.network
     reviewed = review(network)
     marked = [*reviewed.findings, *(located(Facts.of(network), x) for x in known if network.rank in x.ranks)]
-    overlay, page_overlay = with_faults(policy.applied(marked)), None  # The page marks findings itself.
+    bare = Overlay(gpu=policy.gpu.name if policy.gpu else "")
+    overlay, page_overlay = with_faults(policy.applied(marked), bare), bare  # The page marks findings itself.
     fusion_lines = [summary_line(network)] if network.rank == 0 else []
     warnings: list[str] = []
     if kernels:
@@ -95,7 +96,7 @@ def finish_rank(
         from trtllm_lens.rtx_compile.overlay import kernel_view, with_kernels
 
         found, kernel_lines = kernel_view(network, kernels)
-        overlay, page_overlay = with_kernels(network, found, overlay), with_kernels(network, found)
+        overlay, page_overlay = with_kernels(network, found, overlay), with_kernels(network, found, bare)
         fusion_lines += kernel_lines
         warnings = report.warnings(found)
     steps = _times(network, reviewed.deployment.parallelism.pp_size, policy.usage, is_first)
@@ -105,7 +106,7 @@ def finish_rank(
         picture, missed_focus = _picture(network, pictures, timed(network, policy.usage, "context", overlay))
         contents: dict[str, bytes | str] = {"svg": picture.svg, "dot": picture.dot, "json": Facts.of(network).encoded()}
         if generation := generation_step(network) or (policy.usage and network):
-            marks = with_faults(in_generation(policy.applied(marked), network))
+            marks = with_faults(in_generation(policy.applied(marked), network), bare)
             picture = _picture(generation, pictures, timed(generation, policy.usage, "generation", marks, network))[0]
             contents |= {"generation.svg": picture.svg, "generation.dot": picture.dot}
         for suffix, content in contents.items():

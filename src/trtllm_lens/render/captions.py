@@ -292,7 +292,8 @@ class Captions:
         class_name = facts.network.modules.get(piece.module)
         found = lines("detail", [f"{part}: {class_name}" if class_name else part])
         for kernel in (layer for layer in reversed(members) if layer.module == piece.module and is_custom(layer)):
-            found += lines("detail", wrap(summary_of(kernel).split(", ")))
+            if kind_of(kernel) is not Kind.COMMUNICATION:
+                found += lines("detail", wrap(summary_of(kernel).split(", ")))
         inside = Counter(word_of(layer) for layer in members if kind_of(layer) is Kind.COMMUNICATION)
         found += lines("fused", [f"with {count} × {word} inside" for word, count in inside.items()])
         everything = facts.modules[piece.module].layers

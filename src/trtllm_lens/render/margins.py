@@ -30,7 +30,8 @@ def write_margins(facts: Facts, scope: Scope, view: View, detail: str, overlay: 
     if network.generation or network.step_name == "generation":  # Else it stands for both.
         view.title += f", {clip(network.step_name, 20)} step"
     focus = scope.label and f"Focus: {scope.label}, {counted(len(scope.layers), 'layer')}"
-    texts = (deployment_text(network), figures_text(facts), focus, network.source, step_text(network), *overlay.notes)
+    deployment = deployment_text(network, overlay.gpu)
+    texts = (deployment, figures_text(facts), focus, network.source, step_text(network), *overlay.notes)
     view.header = [clip(text, 400) for text in texts if text]
     view.footer = [f"Detail: {detail}. {_hidden(facts, scope, detail)}"]
     if coarsened:
@@ -39,16 +40,16 @@ def write_margins(facts: Facts, scope: Scope, view: View, detail: str, overlay: 
     view.legend = [Mark(mark.colour, clip(mark.note), fill=mark.fill) for mark in overlay.legend]
 
 
-def deployment_text(network: Network) -> str:
+def deployment_text(network: Network, judged_on: str) -> str:
     """The layout, the types and the GPU. It is empty for a network that does not say how it was made."""
     if network.model_config is None:
         return ""
     deployment = backend_of(network).deployment_of(network)
     if deployment.unread:
         return ""
-    algo, gpu = deployment.quantization.algo, deployment.gpu
+    algo, gpu = deployment.quantization.algo, deployment.gpu.name if deployment.gpu else judged_on
     types = f"{deployment.model.dtype}, {f'quantized to {algo}' if algo else 'not quantized'}"
-    return " · ".join(filter(None, (str(deployment.parallelism), types, gpu and f"for {gpu.name}")))
+    return " · ".join(filter(None, (str(deployment.parallelism), types, gpu and f"for {gpu}")))
 
 
 def layers_text(facts: Facts, count: int, computing: int) -> str:

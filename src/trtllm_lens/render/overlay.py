@@ -40,6 +40,7 @@ class Overlay:
     A mark on a layer that is not drawn shows on the node that stands for it. Blocks named in `apart`, or holding a
     module that is, are not folded with others. `legend` explains colours, and `notes` are lines under the title.
     `summed` is for what adds up, such as time: it gives one mark for all the layers that a node stands for.
+    `gpu` names the one that the network was held against, for the header of one that is the same on every GPU.
     """
 
     layers: Mapping[int, Mark] = field(default_factory=dict)
@@ -49,6 +50,7 @@ class Overlay:
     legend: Sequence[Mark] = ()
     notes: Sequence[str] = ()
     summed: Callable[[Sequence[int]], Mark | None] | None = None
+    gpu: str = ""
 
 
 NO_OVERLAY = Overlay()

@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import random
+import re
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from browser import needs_chromium
 from definitions import DELTA_RULE, needs_transformers
 from msgspec.structs import replace
 from recordings import recording
+from references import ROOT
 from small_models import write_model
 from tabs import Visit, opened_tab
 
@@ -19,11 +21,13 @@ from trtllm_lens.cli.main import trtllm_lens
 from trtllm_lens.graph.file import encode
 from trtllm_lens.graph.modules import with_block
 from trtllm_lens.printable import format_bytes, time_text
+from trtllm_lens.render.page.memory import PURPOSES
 
 pytestmark = needs_chromium
 
 SCRIPTS = [Path(__file__).with_name(name).read_text() for name in ("probe.js", "walks.js")]
 WORKLOAD = ["--input_len", 100, "--output_len", 20, "--concurrency", 4]
+SEARCHES = 40
 HYBRID = pytest.param("hybrid", marks=needs_transformers)
 KINDS = ["dense", "pipelined", "experts", HYBRID]
 
@@ -117,6 +121,13 @@ def here(rows, subject):
     return rows.get(f"{subject}, in this block", rows.get(subject))
 
 
+def missed_by_search(page, cards, chance):
+    """Of some texts that the cards and their panels show, those that do not find what they are about."""
+    chosen = chance.sample([text for card in cards for text in card["texts"]], SEARCHES)
+    results = page.ask(f"{json.dumps([entry['text'] for entry in chosen])}.map(resultsFor)")
+    return [x for x, places in zip(chosen, results, strict=True) if not (x["own"] in places if "own" in x else places)]
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_trees_add_up_to_the_reports_other_figures(report, kind):
     data = report(kind)
@@ -135,7 +146,7 @@ def test_the_trees_add_up_to_the_reports_other_figures(report, kind):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize("is_last", [False, True], ids=["first rank", "last rank and block"])
-def test_each_figure_of_each_card_is_the_commands(page, report, kind, is_last):
+def test_each_figure_of_each_card_is_the_commands_and_its_texts_find_it(page, report, kind, is_last):
     data = report(kind)
     rank = data["memory"][-1 if is_last else 0]["rank"]
     trees, compared = trees_of(data, rank), dict.fromkeys(["Weights", "Context time", "Generation time"], 0)
@@ -143,7 +154,9 @@ def test_each_figure_of_each_card_is_the_commands(page, report, kind, is_last):
         page.open(kind, f"#rank={rank}&step={step}")
         if is_last:
             page.keys("[")
-        for card in page.ask("walkFigures()"):
+        cards = page.ask("walkCards()")
+        assert missed_by_search(page, cards, random.Random(f"{kind} {rank} {step}")) == []
+        for card in cards:
             rows, is_module = card["rows"], "module" in card["address"]
             if "tensor" not in card["address"] and not card["key"].startswith("layer "):
                 assert card["trail"] == card["module"]
@@ -167,19 +180,6 @@ def test_each_figure_of_each_card_is_the_commands(page, report, kind, is_last):
     assert min(compared.values()) >= 8
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_any_text_of_a_card_or_its_panel_finds_it(page, report, kind):
-    page.open(kind, f"#rank={report(kind)['memory'][-1]['rank']}")
-    page.keys("[")
-    shown = page.ask("walkTexts()")
-    chosen = random.Random(kind).sample(shown, 120)
-    results = page.ask(f"{json.dumps([entry['text'] for entry in chosen])}.map(resultsFor)")
-    missed = [
-        x for x, places in zip(chosen, results, strict=True) if not (x["own"] in places if "own" in x else places)
-    ]
-    assert missed == []
-
-
 @needs_transformers
 def test_a_hybrids_like_blocks_fold_within_its_pattern(page, report):
     report("hybrid")
@@ -195,30 +195,31 @@ def test_a_hybrids_like_blocks_fold_within_its_pattern(page, report):
     assert "Blocks that have it8" in page.search("block 5's experts")["panel"]
     assert page.search("softmax in block 4")["module"] == "model.layers.4.mlp.gate"
     assert "norm" in page.search("epsilon")["module"]
+    assert page.search("block 5's attention")["module"] == "model.layers.5.linear_attn"
+    assert page.search("add in layers.5")["module"] == "model.layers.5"
+    assert page.search("top_k 2")["module"] == "model.layers.5.mlp.experts"
 
 
-@pytest.mark.parametrize(
-    ("query", "module"),
-    [
-        *(
-            (f"{block} attention", "2.attention")
-            for block in ("block 2's", "block2", "layer_2", "layers[2]", "the 2nd block")
-        ),
-        ("add in layers.1", "1"),
-        ("layer_idx=2", "2.attention"),
-        ("num_kv_heads 2", "0.attention"),
-        ("4 heads", "0.attention"),
-        ("ranks 2–3", "0.attention.dense"),
-        ("constant 1e-05", "0.input_layernorm"),
-        ("constant 0.00001", "0.input_layernorm"),
-        ("epsilon", "0.input_layernorm"),
-        ("tp_rank = 1", "0.attention"),
-    ],
-)
-def test_a_query_is_read_as_a_person_means_it(page, report, query, module):
+def test_a_query_is_read_as_a_person_means_it(page, report):
     report("pipelined")
     page.open("pipelined", "#rank=3")
-    assert page.search(query)["module"] == f"transformer.layers.{module}"
+    spellings = ("block 2's", "block2", "layer_2", "layers[2]", "the 2nd block's")
+    modules = {  # A query with no block in it stays in that of the one before.
+        **{f"{block} attention": "2.attention" for block in spellings},
+        "add in layers.1": "1",
+        "layer_idx=0": "0.attention",
+        "ranks 2–3": "0.attention.dense",
+        "num_kv_heads 2": "0.attention",
+        "constant 1e-05": "0.input_layernorm",
+        "4 heads": "0.attention",
+        "constant 0.00001": "0.input_layernorm",
+        "num_key_value_heads 2": "0.attention",
+        "rms_norm_eps": "0.input_layernorm",
+        "tp_rank = 1": "0.attention",
+        "epsilon": "0.input_layernorm",
+    }
+    found = page.ask(f"{json.dumps(list(modules))}.map((query) => search(query).module)")
+    assert dict(zip(modules, found, strict=True)) == {x: f"transformer.layers.{path}" for x, path in modules.items()}
 
 
 def test_a_value_that_this_rank_lacks_is_not_taken_for_a_block(page, report):
@@ -248,9 +249,16 @@ def test_memory_names_the_rank_that_it_judges_and_keeps_its_colours(page, report
         page.open("pipelined", f"#rank={rank}")
         total = format_bytes(sum(part["bytes"] for part in fullest["parts"]))
         assert page.ask('one("#topic-memory .answer").textContent') == f"rank {fullest['rank']}: ~{total}fits H100"
+        assert page.ask('one("#panel").textContent').count("TP2 PP2 · float16, not quantized · for H100") == 1
         seen.append(page.ask(colours))
     both = seen[0] | seen[1]
     assert seen[0].items() < both.items() and len(set(both.values())) == len(both)
+
+
+def test_each_part_of_the_memory_says_what_it_is_for():
+    sources = (ROOT / "src").rglob("*.py")
+    names = {name for path in sources for name in re.findall(r'MemoryPart\("([^"]+)"', path.read_text())}
+    assert len(names) > 10 and names <= PURPOSES.keys()
 
 
 def test_the_largest_activation_in_fp8_is_one_that_leaves_its_kernel(page, report):
@@ -283,3 +291,5 @@ def test_the_first_view_shows_a_blocks_cards_in_a_small_window(page, report, kin
     report(kind)
     page.open(kind, size=(1024, 700))
     assert page.ask('all(".card[data-module*=layers]").filter(inSight).length') >= 2
+    right = "getBoundingClientRect().right"
+    assert page.ask(f'one(".picker").{right} <= one("#canvas").{right}')

@@ -1,6 +1,6 @@
 // What test_figures.py asks of an open page, after probe.js: every card with its panel, and whether search finds them.
 
-const { one, all, click, place } = window.probe;
+const { one, all, click } = window.probe;
 
 const cellsOf = (row) => [...row.cells].map((cell) => cell.textContent);
 
@@ -30,34 +30,34 @@ function eachCard(see) {
   visitAll();
 }
 
-function walkFigures() {
-  const found = [];
-  eachCard((card) => {
-    const { address, heading } = place();
-    const trail = all("#panel h2 + p .link").map((step) => step.textContent);
-    const blocks = all("#panel select option").map((option) => option.textContent);
-    const rows = Object.fromEntries([...tableUnder("Size"), ...tableUnder("Work")]);
-    found.push({ ...card, address, heading, trail: trail.join("."), blocks, rows, parts: tableUnder("Parts") });
-  });
-  return found;
+/** Each text of a card and of its panel. All but links come with the place that a result must have. */
+function textsOf(lines, address) {
+  const kind = ["layer", "tensor", "module", "card"].find((name) => name in address);
+  const own = String(new URLSearchParams({ [kind]: address[kind] }));
+  const rows = ["Size", "Work", "Shapes", "Attributes", "Plugin fields"]
+    .flatMap(tableUnder)
+    .map((row) => row.join(" "));
+  const remarks = all("#panel > h2, #panel > p").filter((line) => !line.querySelector(".link, select"));
+  const texts = [...lines, ...rows, ...remarks.map((line) => line.textContent)].map((text) => ({ text, own }));
+  return [...texts, ...all("#panel .link").map((link) => ({ text: link.textContent }))].filter(({ text }) => text);
 }
 
-/** Each text of a card and of its panel, with the `place` that a result must have, or the `link` that it must be. */
-function walkTexts() {
+/** Laying the page out and keeping its history would be most of a walk's time, so the page is left without either. */
+function walkCards() {
   const found = [];
-  eachCard(({ lines }) => {
-    const { address, heading } = place();
-    const kind = ["layer", "tensor", "module", "card"].find((name) => name in address);
-    const own = String(new URLSearchParams({ [kind]: address[kind] }));
-    const rows = ["Size", "Work", "Shapes", "Attributes", "Plugin fields"]
-      .flatMap(tableUnder)
-      .map((row) => row.join(" "));
-    const remarks = all("#panel > p").filter((line) => !line.querySelector(".link, select"));
-    for (const text of [...lines, heading, ...rows, ...remarks.map((line) => line.textContent)])
-      found.push({ text, own });
-    for (const link of all("#panel .link")) found.push({ text: link.textContent });
+  let address;
+  document.body.style.display = "none";
+  history.pushState = (_state, _title, url) => {
+    address = Object.fromEntries(new URLSearchParams(url.slice(1)));
+  };
+  history.replaceState = history.pushState;
+  eachCard((card) => {
+    const trail = all("#panel h2 + p .link").map((step) => step.textContent);
+    const rows = Object.fromEntries([...tableUnder("Size"), ...tableUnder("Work")]);
+    const panel = { heading: one("#panel h2").textContent, trail: trail.join("."), rows, parts: tableUnder("Parts") };
+    found.push({ ...card, ...panel, address, texts: textsOf(card.lines, address) });
   });
-  return found.filter(({ text }) => text);
+  return found;
 }
 
 /** The places of all results. */
@@ -69,4 +69,4 @@ function resultsFor(words) {
   return all("[role=option]").map((option) => option.dataset.place);
 }
 
-Object.assign(window.probe, { walkFigures, walkTexts, resultsFor });
+Object.assign(window.probe, { walkCards, resultsFor });

@@ -14,7 +14,7 @@ _COLOURS = (
     *("#2f6fdb", "#e8890c", "#2b9348", "#8a3ffc", "#0c8f8f", "#c2255c", "#a68a00", "#74b3f7"),
     *("#7a4a21", "#f08cb8", "#8fce5a", "#34445e", "#868e96", "#c9ced6"),
 )
-_PURPOSES = {
+PURPOSES = {
     "weights": "This rank's share of the parameters, with their scales and tables.",
     "activations": "The tensors between kernels, and the kernels' workspaces, in the largest step.",
     "activations of attention without FMHA": "The scores of every token against every other, for a full batch.",
@@ -22,12 +22,15 @@ _PURPOSES = {
     "scratch for Mamba-2's scan": "The states of the scan's chunks, for a full batch.",
     "logits": "A score for each word of the vocabulary, for a full batch, as the sampler gets them.",
     "recurrent state": "The mixers' state for each request of a full batch, whether or not it is in use.",
+    "encoders' weights": "The image or audio encoders, which every rank loads whole.",
     "input buffers": "The engine's inputs at their largest, for each batch in flight.",
     "token tables": "The tokens of a full batch of the longest sequences.",
     "block tables": "Where each sequence's keys and values lie in the KV cache.",
     "decoder buffers": "The sampler's copy of the logits, its penalties and its workspace.",
     "gathered logits": "The logits of the last steps, which are kept to be returned.",
     "all-reduce buffers": "The workspace that the ranks share for TensorRT-LLM's own all-reduce.",
+    "all-to-all buffers": "The tokens of the largest step, on their way to other ranks' experts and back.",
+    "transfer buffers": "The KV cache on its way from a prefill worker to a decode worker.",
     "NCCL's buffers": "What NCCL sets aside for the links to the other ranks.",
     "CUDA graphs and libraries": "The captured steps, and the libraries' kernels and workspaces.",
     "CUDA context": "What CUDA takes for any process.",
@@ -46,7 +49,7 @@ def _rank_figures(memory: Memory, colours: dict[str, str]) -> dict[str, Any]:
     per_token = memory.kv_bytes_per_token
     parts = [
         {"name": part.name, "bytes": float(part.bytes), "text": format_bytes(part.bytes), "colour": colours[part.name]}
-        | {"purpose": _PURPOSES.get(part.name, ""), "settings": part.settings}
+        | {"purpose": PURPOSES.get(part.name, ""), "settings": part.settings}
         for part in memory.parts
     ]
     return {

@@ -140,7 +140,7 @@ def _own(facts: Facts, placed: list[int], overlay: Overlay, known: Known) -> dic
         "subject": _SUBJECTS.get(network.frontend or "", "TensorRT network"),
         "frontend": printable(network.source),
         "source": printable(". ".join(filter(None, (network.source, step_text(network))))),
-        "deployment": deployment_text(network),
+        "deployment": deployment_text(network, overlay.gpu),
         "figures": figures_text(facts),
         "places": places,
         "faults": [(finding.code, finding.message, finding.layers) for finding in known.findings],

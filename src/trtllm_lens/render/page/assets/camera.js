@@ -104,19 +104,23 @@ export class Camera {
 
   /**
    * At a size that can be read, since a whole model at once is too small, and on the main `path`: the boxes of the
-   * blocks' cards. The view starts at the top unless that would show too little of them.
+   * blocks' cards. The view starts at the top unless that would show too little of them. It moves right
+   * as far as it takes to read the counts at the corners of the `folds`, since "× 62" cut short says something else.
    */
-  start({ width, height, path }) {
+  start({ width, height, path, folds }) {
     const scale = clamp(this.room("Width") / width, READABLE_SCALE, 0.9);
     const [across, down] = ["Width", "Height"].map((side) => this.room(side) / scale);
     const boxes = path.toSorted((a, b) => a.y - b.y);
     const isNearTop = boxes.length === 0 || boxes[0].y + boxes[0].height < down * NEAR_TOP;
     const top = isNearTop ? 14 : boxes[0].y - ROOM_ABOVE;
-    const middles = boxes.filter((box) => box.y < top + down).map((box) => box.x + box.width / 2);
+    const inView = (all) => all.filter((box) => box.y >= top && box.y < top + down);
+    const middles = inView(boxes).map((box) => box.x + box.width / 2);
     const middle = middles.toSorted((a, b) => a - b)[Math.floor(middles.length / 2)] ?? width / 2;
+    const corner = Math.max(...inView(folds.map(({ box }) => box)).map((box) => box.x + box.width));
+    const shifted = clamp(corner - this.canvas.clientWidth / 2 / scale, middle, middle + across / 3);
     const slack = Math.max(width - across, 0) / 2;
     this.moveTo(
-      clamp(middle, width / 2 - slack, width / 2 + slack),
+      clamp(shifted, width / 2 - slack, width / 2 + slack),
       isNearTop ? Math.min(height / 2, top + down / 2) : top + down / 2,
       scale,
     );

@@ -3,10 +3,11 @@
 
 import { actualLayer } from "./cards.js";
 import { bytesPerToken } from "./memory.js";
+import { shortPath } from "./visit.js";
 
 /** "add in layers.37.mlp" */
 export function layerTitle({ layers }, layer) {
-  const where = layers.module[layer].replace(/^[^.]*\.(?=[^.]*\.\d)/, "");
+  const where = shortPath(layers.module[layer]);
   return layers.op[layer] + (where ? ` in ${where}` : "");
 }
 

@@ -43,6 +43,11 @@ export class Drawing {
     return (inBlocks.length ? inBlocks : working).map(({ box }) => box);
   }
 
+  /** The open frames of folded blocks. */
+  get folds() {
+    return this.stops.filter(({ card, box }) => card?.run && box.isOpen);
+  }
+
   level(frame, left, top, depth) {
     const wires = frame.wires.map((wire) => this.wire(frame.card, wire));
     const place = (cell) => ({ x: cell.x - cell.left, y: cell.y, width: cell.left + cell.right, height: cell.height });

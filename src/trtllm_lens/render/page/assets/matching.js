@@ -1,7 +1,6 @@
 // Which entries of the catalogue a search finds, and in what order.
 // An entry is found by the query as it stands, or by each of the query's words in any order.
 
-import { isWithin } from "./format.js";
 import { plain, readQuery, spelled, synonymsOf } from "./query.js";
 
 // The cost of a word that is all of a name, is in a name, in the module's path, on the card, or only in the panel.
@@ -84,19 +83,39 @@ function blockCost(number) {
   return ({ blocks }) => (blocks[0] === number ? IS_NAME : blocks.includes(number) ? IN_PATH : NOWHERE);
 }
 
+/** The pattern of a setting's name up to its value. */
+function fieldPattern(field) {
+  return `(?<![^ \\n])(?:${[spelled(field), ...synonymsOf(field)].join("|")}) `;
+}
+
 function settingCost(field, value) {
-  const has = tester(`(?<![^ \\n])${spelled(field)} ${value}$`);
+  const has = tester(`${fieldPattern(field)}${value}$`);
   return ({ settings }) => (has(settings) ? ON_CARD : NOWHERE);
 }
 
 /** Whether a word ends the name of a setting, and is nothing's own name. A number beside it is then its value. */
 function isField(word, texts) {
-  const [ends, { has }] = [tester(`(?<![^ \\n])${spelled(word)} \\d`), finders(word, false)];
+  const [ends, { has }] = [tester(`${fieldPattern(word)}\\d`), finders(word, false)];
   return /\D/.test(word) && texts.some(({ settings }) => ends(settings)) && !texts.some(({ names }) => has(names));
 }
 
+/** Whether a query has a number among its words just as a card or a setting has it. That number is then no block's. */
+function isQuoted({ whole, words }, texts) {
+  const { has } = finders(whole, false);
+  const hasNumber = words.length > 1 && words.some((word) => /^\d+$/.test(word));
+  return hasNumber && texts.some(({ lines, settings }) => has(lines) || has(settings));
+}
+
+/** Words that are together a name, such as "linear attention", count as one. */
+function asTerms(words, texts) {
+  if (words.length < 2) return words;
+  const { is } = finders(words.join(" "), false);
+  return texts.some(({ names }) => is(names)) ? [words.join(" ")] : words;
+}
+
 /** A function for each thing that the query asks, which gives what an entry's texts cost for it. */
-function demands({ blocks, words }, texts, offset, isLoose) {
+function demands(query, texts, offset, isLoose) {
+  const [blocks, words] = [query.blocks, asTerms(query.words, texts)];
   const numbers = new Set(texts.flatMap((own) => own.blocks));
   const blockFor = (number) => [number, number - offset].find((candidate) => numbers.has(candidate));
   const demand = (word, place) => {
@@ -110,16 +129,16 @@ function demands({ blocks, words }, texts, offset, isLoose) {
 }
 
 /**
- * The entries that match, best first. Identical blocks give one result, which is that of `block` if it has one.
+ * The entries that match, best first. Identical blocks give one result, which is the one at the least `distance`.
  * A later pipeline stage may number its blocks from 0, and then the model's block `offset` is its first.
  */
-export function findEntries(entries, typed, block, offset) {
+export function findEntries(entries, typed, distance, offset) {
   const query = readQuery(typed);
   if (!query.whole) return [];
   const texts = entries.map(textsOf);
   const asPhrase = phraseCost(query);
   const scored = (isLoose) => {
-    const costs = demands(query, texts, offset, isLoose);
+    const costs = isQuoted(query, texts) ? [] : demands(query, texts, offset, isLoose);
     const byWords = (own) =>
       costs.reduce((sum, cost) => (sum === NOWHERE ? sum : sum + cost(own)), costs.length ? 0 : NOWHERE);
     const all = entries.map((entry) => ({ entry, cost: Math.min(asPhrase(entry.texts), byWords(entry.texts)) }));
@@ -128,10 +147,10 @@ export function findEntries(entries, typed, block, offset) {
   let matches = scored(false);
   if (!matches.length) matches = scored(true); // The last word may still be being typed.
 
-  const isHere = ({ entry }) => Number(block !== undefined && isWithin(entry.path, block));
-  const depth = ({ entry }) => (entry.selection?.module ? entry.path.split(".").length : 0);
+  const depth = ({ entry }) => entry.path.split(".").length;
+  for (const match of matches) match.distance = distance(match.entry);
   matches.sort(
-    (a, b) => a.cost - b.cost || a.entry.order - b.entry.order || isHere(b) - isHere(a) || depth(a) - depth(b),
+    (a, b) => a.cost - b.cost || a.entry.order - b.entry.order || a.distance - b.distance || depth(a) - depth(b),
   );
   const results = new Map();
   for (const { entry } of matches) {

@@ -16,9 +16,7 @@ export function memoryTopic(viewer) {
   const hasRanks = viewer.rank.worldSize > 1;
   // The verdict is the fullest rank's, and so must be the size beside it.
   const judged = fit.gpu ? memory.find(({ rank }) => rank === fit.fullest) : own;
-  const verdict =
-    fit.gpu &&
-    html("span", { class: `pill ${fit.fits ? "is-good" : "is-error"}` }, `${fit.fits ? "fits" : "exceeds"} ${fit.gpu}`);
+  const verdict = fit.gpu && html("span", { class: `pill ${fit.fits ? "is-good" : "is-error"}` }, verdictOf(fit));
   const toFullest = link(`rank ${judged.rank}`, () => viewer.switchRank(judged.rank));
   return topic(
     "Memory",
@@ -32,6 +30,10 @@ export function memoryTopic(viewer) {
       own.traffic.length > 0 && [html("h4", {}, "Each collective, a token"), trafficOf(viewer, own)],
     ],
   );
+}
+
+function verdictOf({ fits, gpu }) {
+  return `${fits ? "fits" : "exceeds"} ${gpu}`;
 }
 
 function partsOf(viewer, { parts, total, cache }) {
@@ -69,10 +71,11 @@ function partsOf(viewer, { parts, total, cache }) {
 }
 
 /** For the search. */
-export function findableMemory({ rank }) {
+export function findableMemory({ rank, data }) {
   const visit = () => unfold(byId("topic-memory"));
   const parts = (rank.memory?.parts ?? []).map(({ name, text, purpose }) => [name, text, purpose]);
   if (rank.memory?.cache) parts.push(["KV cache", `${rank.memory.cache} a token`, ""]);
+  if (data.fit.gpu) parts.push([verdictOf(data.fit), data.fit.lines[0], data.fit.lines.join(" ")]);
   return parts.map(([title, text, purpose]) => ({
     title,
     detail: `memory, ${text}`,

@@ -3,7 +3,18 @@
 const SMALL_WORDS = new Set(
   "a an and at by find for from in inside is me of on show the to what where with".split(" "),
 );
-const SYNONYMS = [["epsilon", "eps"]];
+// In plain words: what people say, a config's keys, and what the two back ends call the same thing.
+const SYNONYMS = [
+  ["epsilon", "eps", "rms norm eps", "layer norm eps", "layer norm epsilon", "norm epsilon"],
+  ["attention", "attn"],
+  ["experts", "moe"],
+  ["mlp", "ffn", "feed forward"],
+  ["rope", "rotary"],
+  ["rope theta", "rotary embedding base"],
+  ["num heads", "num attention heads"],
+  ["num kv heads", "num key value heads"],
+  ["top k", "num experts per tok"],
+];
 
 // "block 37", "block37", "layer_37", "layers[37]", "layers.37", "37th block".
 const BLOCK_NAMED = /(?<![a-z])(?:blocks?|layers?)[\s._[#-]*(\d+)(?!\d)|\b(\d+)(?:st|nd|rd|th) (?:block|layer)\b/g;

@@ -3,11 +3,12 @@
 import { catalogue, topicEntry } from "./catalogue.js";
 import { fill, html, link, soft } from "./dom.js";
 import { findableFindings } from "./findings.js";
-import { counted } from "./format.js";
+import { counted, isWithin } from "./format.js";
 import { findableFusions } from "./fusions.js";
 import { findableKernels } from "./kernels.js";
-import { findEntries, reasonFor } from "./matching.js";
+import { blockOf, findEntries, reasonFor } from "./matching.js";
 import { findableMemory } from "./memory.js";
+import { isPicked } from "./twin.js";
 
 const FIRST_RESULTS = 40;
 const FINDABLE_TOPICS = [findableFindings, findableFusions, findableKernels, findableMemory];
@@ -15,7 +16,18 @@ const FINDABLE_TOPICS = [findableFindings, findableFusions, findableKernels, fin
 function find(viewer, query) {
   const { rank } = viewer;
   rank.findable ??= [...catalogue(rank), ...FINDABLE_TOPICS.flatMap((list) => list(viewer)).map(topicEntry)];
-  return findEntries(rank.findable, query, viewer.currentBlock(), rank.blocks?.offset ?? 0);
+  return findEntries(rank.findable, query, distanceFrom(viewer), rank.blocks?.offset ?? 0);
+}
+
+/** Nearest is the block that the user is in, then the other blocks that are shown, then what is in none. */
+function distanceFrom(viewer) {
+  const block = viewer.currentBlock();
+  return (entry) => {
+    if (block !== undefined && isWithin(entry.path, block)) return 0;
+    entry.turns ??= viewer.network.standInModule(entry.path).picks;
+    if (!isPicked(entry.turns, viewer.state.picks)) return 3;
+    return blockOf(entry.path) ? 1 : 2;
+  };
 }
 
 export function connectSearch(input, list, viewer, afterChoice) {

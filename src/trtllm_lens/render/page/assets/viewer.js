@@ -194,7 +194,7 @@ export class Viewer {
 
   /** The run that the user is in: the selection's, or else the open one nearest to the middle of the canvas. */
   currentRun() {
-    const runs = this.drawing.stops.filter(({ card, box }) => card?.run && box.isOpen);
+    const runs = this.drawing.folds;
     return (this.selectedCard?.runs.length ? this.selectedCard : this.nearestStop(runs)?.card)?.runs[0];
   }
 

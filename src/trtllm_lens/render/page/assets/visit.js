@@ -38,5 +38,5 @@ export function fitsPath(pattern, path) {
 
 /** `layers.*.mlp` for `transformer.layers.*.mlp`. */
 export function shortPath(path) {
-  return path.replace(/^[^.]*\.(?=[^.]*\.[\d*{])/, "");
+  return path.replace(/^(?:[^.\d*{][^.]*\.)+(?=[^.]*\.[\d*{])/, "");
 }
