@@ -113,7 +113,7 @@ export class Camera {
     const boxes = path.toSorted((a, b) => a.y - b.y);
     const isNearTop = boxes.length === 0 || boxes[0].y + boxes[0].height < down * NEAR_TOP;
     const top = isNearTop ? 14 : boxes[0].y - ROOM_ABOVE;
-    const inView = (all) => all.filter((box) => box.y >= top && box.y < top + down);
+    const inView = (all) => all.filter((box) => box.y < top + down);
     const middles = inView(boxes).map((box) => box.x + box.width / 2);
     const middle = middles.toSorted((a, b) => a - b)[Math.floor(middles.length / 2)] ?? width / 2;
     const corner = Math.max(...inView(folds.map(({ box }) => box)).map((box) => box.x + box.width));

@@ -99,11 +99,11 @@ function isField(word, texts) {
   return /\D/.test(word) && texts.some(({ settings }) => ends(settings)) && !texts.some(({ names }) => has(names));
 }
 
-/** Whether a query has a number among its words just as a card or a setting has it. That number is then no block's. */
+/** Whether a query has a number among its words just as the page shows it. That number is then no block's. */
 function isQuoted({ whole, words }, texts) {
-  const { has } = finders(whole, false);
+  const { has, is } = finders(whole, false);
   const hasNumber = words.length > 1 && words.some((word) => /^\d+$/.test(word));
-  return hasNumber && texts.some(({ lines, settings }) => has(lines) || has(settings));
+  return hasNumber && texts.some(({ lines, settings, facts }) => has(lines) || has(settings) || is(facts));
 }
 
 /** Words that are together a name, such as "linear attention", count as one. */

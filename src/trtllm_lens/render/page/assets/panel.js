@@ -8,6 +8,7 @@ import { findingEntry } from "./findings.js";
 import { fusionNotes } from "./fusions.js";
 import { kernelEntry } from "./kernels.js";
 import { holdsOn } from "./marks.js";
+import { blockOf } from "./matching.js";
 import { fitsPath } from "./visit.js";
 
 const SHORTCUTS = [
@@ -114,7 +115,7 @@ class PanelParts {
       html("h2", {}, path.replace(/^.*?([^.]*(\.\d+)?)$/s, "$1")),
       this.trail(path),
       soft(network.modules.get(path)),
-      blockLists(this.viewer),
+      blockOf(path) && blockLists(this.viewer),
       this.marks(members, path),
       section("Size", table(sheet.rows)),
       children.length > 0 && this.parts([...children.map(part), ["its own", ...sheet.own]]),
