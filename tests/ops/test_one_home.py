@@ -10,7 +10,7 @@ import trtllm_lens
 from trtllm_lens.ops import OPERATORS, Dialect
 
 PACKAGE = Path(trtllm_lens.__file__).parent
-HOMES = ("ops/", "releases/", "backends/tensorrt/embedded/")
+HOMES = ("ops/", "releases/", "backends/pytorch/releases/", "backends/tensorrt/embedded/")
 # ONNX has an operator that is called as a plugin is.
 NAMESAKES = {("onnx_models/weights.py", "Identity")}
 
