@@ -22,6 +22,8 @@ def plain_data(config: Any) -> Any:
 def _plain_object(value: Any) -> Any:
     if isinstance(value, enum.Enum) or hasattr(type(value), "__members__"):
         return value.name
+    if isinstance(value, type):  # Such as the placeholder for a member of a compiled enum.
+        return value.__name__
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     for method in ("to_dict", "model_dump", "tolist"):

@@ -1,0 +1,1 @@
+from . import executor as executor
