@@ -159,6 +159,11 @@ class _Lenient:
         return stand_in(full_name)
 
 
+def uncompiled(function: Any = None, **options: Any) -> Any:
+    """In place of `torch.compile`, which takes seconds to import and would hide a function's calls."""
+    return uncompiled if function is None else function
+
+
 class StrEnum(str, enum.Enum):
     """The `strenum` package's class, whose `auto()` is the member's name as it is written."""
 

@@ -26,4 +26,9 @@ class Patches(ExitStack):
 
 def wrapped(original: Any, wrapper: Callable[..., Any]) -> Callable[..., Any]:
     """A function, where a `functools.partial` would not bind as a method."""
-    return lambda *args, **kwargs: wrapper(original, *args, **kwargs)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    call.__kwdefaults__ = getattr(original, "__kwdefaults__", None)  # PyTorch 2.9 reads those of `dataclass`.
+    return call

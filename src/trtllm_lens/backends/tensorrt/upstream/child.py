@@ -117,7 +117,8 @@ def _import(installation: Installation) -> Any:
             raise BuildError(problem, code=CANNOT_IMPORT) from error
         raise InputError(
             f"{installation.release} in {installation.root} does not load headless: {problem}\n"
-            "Check that the source is whole, or run where that release is installed."
+            "Check that this copy is whole, or run where it loads with a GPU. "
+            "Without --trtllm_source, --frontend embedded needs neither."
         ) from error
 
 

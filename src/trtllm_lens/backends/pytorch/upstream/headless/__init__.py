@@ -9,7 +9,6 @@ import importlib.util
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -24,7 +23,7 @@ from trtllm_lens.backends.pytorch.upstream.headless.transformers_bridge import a
 from trtllm_lens.backends.pytorch.upstream.headless.triton_experts import expert_library_names
 from trtllm_lens.backends.pytorch.upstream.headless.triton_launches import triton_names
 from trtllm_lens.errors import Unsupported
-from trtllm_lens.headless.imports import ImportPlan, importing, stand_in
+from trtllm_lens.headless.imports import ImportPlan, importing, stand_in, uncompiled
 from trtllm_lens.headless.patches import Patches
 from trtllm_lens.headless.recording.gpu_calls import GpuCalls
 from trtllm_lens.headless.recording.meta_device import MetaDevice
@@ -55,7 +54,7 @@ class Headless:
         self.world = LoneCommunicator()
         os.environ.pop("TLLM_DISABLE_MPI", None)
         pretend_gpu(gpu)
-        torch.compile = _uncompiled  # type: ignore[assignment]
+        torch.compile = uncompiled  # type: ignore[assignment]
         self.seams = Seams(root, _is_replaced)
         self.failure: Exception | None = None
         working = {
@@ -109,7 +108,3 @@ def _import_alone(module: str) -> None:
         if package not in sys.modules and (spec := importlib.util.find_spec(package)):
             sys.modules[package] = importlib.util.module_from_spec(spec)
     importlib.import_module(module)
-
-
-def _uncompiled(function: Any = None, **options: Any) -> Any:
-    return _uncompiled if function is None else function

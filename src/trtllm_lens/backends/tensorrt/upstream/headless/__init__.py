@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from trtllm_lens.backends.tensorrt.upstream.headless import imports, tensorrt_shim
+from trtllm_lens.headless.imports import uncompiled
 from trtllm_lens.releases import Release
 
 _HOPPER, _BLACKWELL = 9, 10
@@ -30,6 +31,7 @@ def load(root: Path, release: Release) -> Any:
     """Import the `tensorrt_llm` under `root`, and return the module of its build command."""
     import torch
 
+    torch.compile = uncompiled  # type: ignore[assignment]
     torch.cuda.device_count = lambda: 1
     torch.cuda.get_device_capability = lambda device=None: (_GPU.major, _GPU.minor)
     torch.cuda.get_device_properties = lambda device=None: _GPU  # type: ignore[assignment, return-value]
