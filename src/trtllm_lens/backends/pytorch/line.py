@@ -126,7 +126,7 @@ def _own_words(flags: Mapping[str, Any], release: ServeRelease) -> set[str]:
     if installation is None or not is_same(release, installation.release.version):
         return set()
     try:
-        text = (installation.root / "tensorrt_llm/llmapi/llm_args.py").read_text("utf-8")
+        text = "".join(file.read_text("utf-8") for file in installation.root.glob("tensorrt_llm/*/llm_args.py"))
     except (OSError, ValueError):
         return set()
     return {*re.findall(r"^    ([a-z]\w*):", text, re.MULTILINE), *re.findall(r"[\"']([\w-]+)[\"']", text)}

@@ -19,14 +19,17 @@ from trtllm_lens.backends.pytorch.upstream import description
 from trtllm_lens.backends.pytorch.upstream.failures import explain_failure, load_failure
 from trtllm_lens.backends.pytorch.upstream.frontend import ModelFiles, RecordingOrder
 from trtllm_lens.backends.pytorch.upstream.headless import Headless
+from trtllm_lens.backends.pytorch.upstream.headless.bindings import ATTENTION
 from trtllm_lens.backends.pytorch.upstream.loading import load_tensors, read_quantization
 from trtllm_lens.backends.pytorch.upstream.options import option_notes, read_options, refuse_what_is_not_drawn
 from trtllm_lens.backends.pytorch.upstream.started_rank import StartedRank
 from trtllm_lens.backends.pytorch.upstream.steps import CONTEXT, GENERATION, RankSteps
-from trtllm_lens.graph.network import Network, Threshold
+from trtllm_lens.errors import Unsupported
+from trtllm_lens.graph.network import Cache, Network, Threshold
 from trtllm_lens.headless.installation import Installation
 from trtllm_lens.headless.recording.dynamic_sizes import computation
 from trtllm_lens.headless.shortcut import blocks_to_keep, carried_over, shortened, stands_for
+from trtllm_lens.ops import OpKind, operator_of
 from trtllm_lens.spec.notes import Note
 
 _CONFIG = "config.json"
@@ -81,7 +84,7 @@ class RankRecorder:
             "model_config": description.model_config(deployment, self.order),
             "build_config": description.build_config(deployment, self.order, self._headless.gpu)
             | {"release": self._installation.release.version},
-            "caches": tuple(deployment.caches(_windows(context, deployment.engine.max_seq_len))),
+            "caches": _caches(deployment, context),
         }
         network, *others = (replace(steps.dynamic(whole), **shared) for whole in wholes)
         network = replace(network, generation=others[0] if others else None)
@@ -175,6 +178,15 @@ def _written(files: ModelFiles, folder: Path) -> str:
     return str(folder)
 
 
-def _windows(network: Network, longest: int) -> dict[int, int]:
-    attrs: list[dict[str, Any]] = [layer.attrs for layer in network.layers if "attention_window_size" in layer.attrs]
-    return {x["layer_idx"]: x["attention_window_size"] for x in attrs if x["attention_window_size"] < longest}
+def _caches(deployment: StartedRank, context: Network) -> tuple[Cache, ...]:
+    """They are read from the release's cache manager, and held against the calls that use them."""
+    kinds = [operator_of(layer).kind for layer in context.layers]
+    attentions: list[dict[str, Any]] = [layer.attrs for layer in context.layers if layer.type == ATTENTION]
+    if any(not attrs.keys() >= {"layer_idx", "attention_window_size"} for attrs in attentions):
+        raise Unsupported("Its attention takes no layer_idx and attention_window_size, which tell a block's cache.")
+    windows = {x["layer_idx"]: x["attention_window_size"] for x in attentions}
+    longest = deployment.engine.max_seq_len
+    caches = tuple(deployment.caches({block: window for block, window in windows.items() if window < longest}))
+    if OpKind.RECURRENCE in kinds and not any(cache.per == "request" for cache in caches):
+        raise Unsupported("Its cache manager has no mamba_layer_offsets, which tell the recurrent state.")
+    return caches

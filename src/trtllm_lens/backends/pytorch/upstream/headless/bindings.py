@@ -14,6 +14,8 @@ import torch
 from trtllm_lens.headless.imports import StrEnum
 from trtllm_lens.headless.recording.meta_device import MetaDevice
 
+ATTENTION = "thop.attention"
+
 _BINDINGS = "tensorrt_llm.bindings"
 _POOL_TYPES = {"BF16": torch.bfloat16, "HALF": torch.float16, "FP8": torch.float8_e4m3fn}
 
@@ -84,7 +86,7 @@ def binding_names(device: MetaDevice) -> dict[str, Any]:
         caller = sys._getframe(1)
         arguments = dict(zip(_argument_names(caller.f_code.co_filename, len(args)), args, strict=True)) | kwargs
         written = [name for name in ("output", "output_sf") if arguments.get(name) is not None]
-        device.note("thop.attention", arguments, written)
+        device.note(ATTENTION, arguments, written)
 
     return {
         "strenum.StrEnum": StrEnum,
