@@ -11,6 +11,7 @@ from typing import Any
 from trtllm_lens import cache
 from trtllm_lens.backends.pytorch.definition.fingerprint import fingerprint
 from trtllm_lens.backends.pytorch.definition.model import DefinedModel
+from trtllm_lens.backends.pytorch.definition.versions import right_or_refused
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.file import decode, encode
 from trtllm_lens.graph.network import Network
@@ -34,7 +35,7 @@ class DefinitionLibrary:
 
     def model(self, config: dict[str, Any], origin: str, verbose: bool) -> DefinedModel:
         key = json.dumps(config, sort_keys=True)
-        with self._lock:
+        with right_or_refused(config, origin), self._lock:
             model = self._models.pop(key, None) or DefinedModel(self._recording(key, config, origin, verbose))
             self._models[key] = model  # The last used goes last.
             for stale in list(self._models)[:-_MOST_KEPT]:

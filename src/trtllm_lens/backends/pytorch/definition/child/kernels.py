@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import sys
@@ -10,7 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface, Cache
+from transformers import AttentionInterface, Cache, DynamicCache
 
 from trtllm_lens.backends.pytorch.definition.definition import ROPE_MODULE
 from trtllm_lens.errors import Unsupported
@@ -29,6 +30,7 @@ class KernelStandIns:
         self._cached: dict[str, Any] = {}  # What has gone into the cache since the last attention.
         self._has_scanned = False
         self._functions: dict[str, Callable[..., Any]] = {
+            "eager_attention_forward": self._attention,  # Older versions call it past the interface.
             "causal_conv1d_fn": self._convolution,
             "mamba2_chunk_scan": self._scan_by_head,
             "mamba_selective_scan": self._scan_by_channel,
@@ -37,6 +39,8 @@ class KernelStandIns:
         }
         AttentionInterface.register("eager", self._attention)
         vars(nn.functional)["linear"] = self._linear
+        # Older versions ask these about the meta device, which they refuse.
+        vars(torch).update(autocast=lambda *_, **__: contextlib.nullcontext(), is_autocast_enabled=lambda *_: False)
         for name, method in {
             "update": lambda *args, **kwargs: self._keep_tokens(*args, **kwargs),
             "update_compressed_states": lambda *args, **kwargs: self._keep_entries(*args, **kwargs),
@@ -44,12 +48,16 @@ class KernelStandIns:
             "update_recurrent_state": lambda _, states, *args, **kwargs: self._keep_state(states),
         }.items():
             setattr(Cache, name, method)
+        DynamicCache.update = Cache.update  # Before 4.54 it has one of its own, and no layers.
 
     def serve(self, model: nn.Module) -> None:
         self._cached, self._has_scanned = {}, False
         for module in model.modules():
             if is_experts(module):
                 vars(module)["forward"] = functools.partial(self._experts, module)
+            if "chunk_gated_delta_rule" in vars(module):  # Older versions choose its kernels as it is made.
+                vars(module)["chunk_gated_delta_rule"] = self._delta_rule
+                vars(module)["causal_conv1d_fn"] = lambda x, **given: self._convolution(x, **given)
             if (source := type(module).__module__) not in self._patched and source.startswith("transformers.models."):
                 self._patched.add(source)
                 names = vars(sys.modules[source])
@@ -82,7 +90,8 @@ class KernelStandIns:
     def _keep_tokens(self, cache: Any, keys: Tensor, values: Tensor, layer_idx: int, *_: Any, **__: Any) -> Any:
         if self._cached.get("writes_cache"):
             raise unraised("attention", self._device.running)
-        window = getattr(cache.layers[layer_idx], "sliding_window", None) if layer_idx < len(cache.layers) else None
+        layers = getattr(cache, "layers", [])
+        window = getattr(layers[layer_idx], "sliding_window", None) if layer_idx < len(layers) else None
         self._cached |= {"writes_cache": True, "window": window}
         return keys, values
 

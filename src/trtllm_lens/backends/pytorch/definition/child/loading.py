@@ -9,10 +9,15 @@ import torch
 import transformers
 from transformers.models.auto import configuration_auto, modeling_auto
 
+from trtllm_lens.backends.pytorch.definition.child.listed_experts import stack_listed_experts
+from trtllm_lens.backends.pytorch.definition.versions import upgrade_advice
 from trtllm_lens.errors import InputError, Unsupported
+from trtllm_lens.headless.patches import Patches
 
 _DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 _GENERATORS = (modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING, modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING)
+_IS_VERSION_4 = transformers.__version__.startswith("4.")
+_DTYPE_FIELD = "torch_dtype" if _IS_VERSION_4 else "dtype"
 LIBRARY = f"transformers {transformers.__version__}"
 
 
@@ -27,8 +32,11 @@ def read_config(fields: dict[str, Any], origin: str) -> Any:
     else:
         raise Unsupported(
             f"{origin}: {LIBRARY} defines neither the model type {str(kind)[:60]!r} nor {name[:60] or 'a class'}, and "
-            "a repository's own code is never run. Try a later one: pip install --upgrade transformers"
+            f"a repository's own code is never run. {upgrade_advice()}"
         )
+    for part in (fields, fields.get("text_config") or {}):
+        if "dtype" in part:  # Before 4.56, only its old name is read.
+            part[_DTYPE_FIELD] = part.pop("dtype")
     try:
         return config_class.from_dict(fields)
     except MemoryError:
@@ -50,11 +58,27 @@ def define(config: Any, origin: str) -> Any:
         raise Unsupported(f"{origin}: {LIBRARY} has no decoder-only text generator for {config.model_type}.")
     text, named = config.get_text_config(decoder=True), next(iter(config.architectures or ()), classes[0].__name__)
     model_class = next((x for x in classes if _letters(x.__name__) == _letters(named)), classes[0])
-    dtype = next((x for x in (config.dtype, text.dtype) if x in _DTYPES), _DTYPES[0])
+    stated = (getattr(x, _DTYPE_FIELD) for x in (config, text))
+    settings = {_DTYPE_FIELD: next((x for x in stated if x in _DTYPES), _DTYPES[0]), "attn_implementation": "eager"}
     if model_class.config_class is type(text):
         config = text
-    with torch.device("meta"):
-        return model_class._from_config(config, dtype=dtype, attn_implementation="eager").eval()
+    with torch.device("meta"), Patches() as patches:
+        # There are no values to draw, and version 4 would go through every matrix of every expert for them.
+        patches.replace(torch.nn.Linear, "reset_parameters", lambda linear: None)
+        patches.replace(transformers.PreTrainedModel, "initialize_weights", lambda model: None)
+        model = model_class._from_config(config, **settings).eval()
+    if _IS_VERSION_4:
+        stack_listed_experts(model)
+    _narrow_routers(model)
+    return model
+
+
+def _narrow_routers(model: Any) -> None:
+    """TensorRT-LLM holds a router's matrix in the model's type (DeepseekV3Gate). Only later versions widen it."""
+    dtype = model.get_input_embeddings().weight.dtype
+    for path, weight in model.named_parameters():
+        if path.endswith(".gate.weight"):
+            weight.data = weight.data.to(dtype)
 
 
 def _letters(name: str) -> str:
@@ -62,11 +86,15 @@ def _letters(name: str) -> str:
 
 
 def parallel_plan(model: Any) -> dict[str, str]:
-    return {str(pattern): str(style) for pattern, style in (model.tp_plan or {}).items()}
+    return {str(pattern): str(style) for pattern, style in (model._tp_plan or {}).items()}
 
 
 def stored_names(model: Any, paths: list[str]) -> dict[str, str]:
     """What a checkpoint calls these modules, where `transformers` renames them as it loads."""
+    if _IS_VERSION_4:
+        if model._checkpoint_conversion_mapping:
+            raise Unsupported(f"{LIBRARY} renames this model's weights in a way that is not followed.")
+        return {}
     from transformers.conversion_mapping import get_model_conversion_mapping
     from transformers.core_model_loading import WeightRenaming
 

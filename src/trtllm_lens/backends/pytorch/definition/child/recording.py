@@ -24,6 +24,7 @@ from trtllm_lens.backends.pytorch.definition.child.loading import (
 from trtllm_lens.backends.pytorch.definition.child.steps import BoundedDevice, record_step
 from trtllm_lens.backends.pytorch.definition.definition import DefinitionFacts
 from trtllm_lens.backends.pytorch.definition.raising import raised
+from trtllm_lens.backends.pytorch.definition.versions import NEWEST, is_older_than
 from trtllm_lens.errors import LensError, Unsupported
 from trtllm_lens.headless.process import Answer, cap_memory, serve
 from trtllm_lens.headless.recording.gpu_calls import GpuCalls
@@ -55,7 +56,8 @@ class _DefinitionServer:
         place = f" ({Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
         what = f"run {self._device.running or 'the model'}" if self._device.stack else "define the model"
         reason = " ".join(f"{type(error).__name__}: {error}".split())[:300].rstrip(".")
-        return Unsupported(f"{self._origin}: {LIBRARY} cannot {what}{place}: {reason}. Check the config's sizes.")
+        advice = "" if is_older_than(NEWEST) else " Check the config's sizes."
+        return Unsupported(f"{self._origin}: {LIBRARY} cannot {what}{place}: {reason}.{advice}")
 
 
 def _facts(model: Any, config: Any, recorded: RecordedModel) -> DefinitionFacts:
