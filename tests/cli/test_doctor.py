@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 from importlib.util import find_spec
 
 import pytest
+from definitions import needs_transformers
 from small_models import BIN, run_command
-from toy_release import installed
+from toy_release import FAKE, installed
 
 from trtllm_lens.cache import cache_folder
 
@@ -25,6 +27,17 @@ def test_it_names_the_libraries_and_the_front_end():
     assert found["cache"].startswith(f"{cache_folder()}, ")
     assert found["Graphviz"][0].isdigit()
     assert found["TensorRT"].startswith("tensorrt")
+    assert "numpy " in found["packages"]
+    assert "LlamaForCausalLM is not in TensorRT-LLM 0.17.0" in found["trial of trtllm-build"]
+
+
+@needs_transformers
+def test_it_says_what_a_recording_lacks_and_that_the_fallback_works(tmp_path):
+    package = shutil.copytree(FAKE.with_name("fake_serve") / "tensorrt_llm", tmp_path / "tensorrt_llm")
+    found = doctor(installed(package.parent))
+    assert found["TensorRT-LLM"].endswith("It has no trtllm-build.")
+    assert found["trial of trtllm-serve"].startswith("fails") and "libth_common.so" in found["trial of trtllm-serve"]
+    assert found["trial of the fallback"].startswith("works")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
-"""`trtllm-lens doctor`: what is found on this machine, and what a build would use."""
+"""`trtllm-lens doctor`: what is found on this machine, and what works with it."""
 
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import importlib.metadata
 import json
 import platform
@@ -10,24 +11,30 @@ import re
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from trtllm_lens import cache
+from trtllm_lens.backends.pytorch.definition import versions
 from trtllm_lens.backends.pytorch.frontends import what_is_missing
+from trtllm_lens.backends.pytorch.tiny_llama import TINY_LLAMA
+from trtllm_lens.backends.pytorch.upstream.architectures import registered_architectures
 from trtllm_lens.backends.tensorrt.frontends import choose_installation
 from trtllm_lens.errors import InputError, LensError
+from trtllm_lens.graph.network import DEFINITION
 from trtllm_lens.headless import installation
 from trtllm_lens.printable import format_bytes
 from trtllm_lens.releases import DEFAULT_RELEASE, untested
 from trtllm_lens.terminal import table
 from trtllm_lens.version import __version__
 
+_PINNED = ("torch", "transformers", "pydantic", "numpy", "huggingface-hub")  # By TensorRT-LLM, or by its container.
 _TIMEOUT_SECONDS = 20
 _SCRIPT_BYTES = 1 << 20  # On Windows a script is an executable, with its Python at the end.
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Probe:
     """`blocks` says that a dry run cannot be drawn until this is mended."""
 
@@ -42,19 +49,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.trtllm_source is not None:
-        installation.from_source(args.trtllm_source)
+    copy = installation.users_copy(args.trtllm_source)
     lines = [
         Probe("trtllm-lens", f"{__version__}, Python {platform.python_version()} ({sys.executable})"),
+        Probe("system", platform.platform()),
+        _packages(),
         _tensorrt(),
-        _tensorrt_llm(),
+        _tensorrt_llm(copy),
         _headless(),
         _definitions(),
         _cache(),
         _graphviz(),
         _mpi(),
-        _frontend(args.trtllm_source),
+        _frontend(args.trtllm_source if copy and copy.has_build_command else None),
         _script(),
+        *(_trials(copy, args.trtllm_source) if copy else ()),
     ]
     ready = not any(line.blocks for line in lines)
     if args.json:
@@ -96,14 +105,41 @@ def _tensorrt() -> Probe:
     return Probe("TensorRT", finding)
 
 
-def _tensorrt_llm() -> Probe:
-    found = installation.installed()
+def _packages() -> Probe:
+    return Probe("packages", ", ".join(f"{name} {_version(name) or 'absent'}" for name in _PINNED))
+
+
+def _tensorrt_llm(found: installation.Installation | None) -> Probe:
     if found is None:
         return Probe("TensorRT-LLM", "not installed")
-    remarks = untested(found.release)
-    if not found.has_build_command:
-        remarks.append("It has no trtllm-build.")
+    remarks = untested(found.release) if found.has_build_command else ["It has no trtllm-build."]
     return Probe("TensorRT-LLM", ". ".join([f"{found.release.version} in {found.root}", *remarks]))
+
+
+def _trials(copy: installation.Installation, source: str | None) -> Iterator[Probe]:
+    """A tiny Llama through each back end of this TensorRT-LLM, and through the fallback where that is needed."""
+    own = {"frontend": "upstream", "trtllm_source": source}
+    if copy.has_build_command:
+        yield _trial("trial of trtllm-build", backend="tensorrt", **own)
+    if registered_architectures(copy.root) or not copy.has_build_command:
+        recording = _trial("trial of trtllm-serve", **own)
+        yield dataclasses.replace(recording, blocks=False)
+        if recording.blocks:
+            yield _trial("trial of the fallback", frontend=DEFINITION, trtllm_source=source)
+
+
+def _trial(subject: str, **flags: Any) -> Probe:
+    from trtllm_lens.api.checking import check
+
+    try:
+        result = check(TINY_LLAMA, gpu="H100", **flags)
+    except LensError as error:
+        problem = str(error)
+    else:
+        if result.ok:
+            return Probe(subject, f"works ({result.source})")
+        problem = result.verdict.errors[0].message
+    return Probe(subject, f"fails: {' '.join(problem.split())}", blocks=True)
 
 
 def _headless() -> Probe:
@@ -115,7 +151,10 @@ def _headless() -> Probe:
 def _definitions() -> Probe:
     if missing := what_is_missing():
         return Probe("trtllm-serve", f"needs {missing}: install the pytorch extra")
-    return Probe("trtllm-serve", f"ready, with transformers {_version('transformers')}")
+    finding = f"ready, with transformers {versions.installed_version()}"
+    if versions.is_older_than(versions.NEWEST):
+        finding += f". Some models' definitions need {versions.NEWEST}, and are refused by name"
+    return Probe("trtllm-serve", finding)
 
 
 def _cache() -> Probe:
