@@ -17,6 +17,7 @@ import numpy as np
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from scipy.optimize import least_squares
+from sparse_modules import Module, read_modules
 
 from trtllm_lens.analysis.timing import curves
 from trtllm_lens.analysis.timing.curves import NVLINK, PCIE, Curve, Factors, ideal_terms, microseconds
@@ -142,8 +143,8 @@ def _recurrence(row: _Row, gpu: Gpu) -> Work:
     return kernels.recurrence_work(is_delta_rule, 2 * values * size, 4 * (values + keys * size), workload)[0]
 
 
-def _collective(family: str, ranks: int, payload: float, gpu: Gpu) -> Work:
-    work = kernels.collective_work(family, ranks, payload * (ranks - 1) / ranks)
+def _collective(kind: str, ranks: int, payload: float, gpu: Gpu) -> Work:
+    work = kernels.collective_work(kind, ranks, payload * (ranks - 1) / ranks)
     return work._replace(format=NVLINK if speed_of(gpu).nvlink else PCIE)
 
 
@@ -199,9 +200,9 @@ _SOURCES = (
         "context_attention",
         _attention,
         _GROUPED & _PROMPTS & (pc.field("attn_dtype") == pc.field("kv_cache_dtype")),
-        _CACHE_TYPE,
+        (*_CACHE_TYPE, "head_dim"),
     ),
-    Source("generation_attention", _attention, _GROUPED & _CACHES, _CACHE_TYPE),
+    Source("generation_attention", _attention, _GROUPED & _CACHES, (*_CACHE_TYPE, "head_dim")),
     Source("context_mla", _latent_attention, _PROMPTS & _within("num_heads", 8, 128), _CACHE_TYPE),
     Source("generation_mla", _latent_attention, _CACHES & _within("num_heads", 8, 128), _CACHE_TYPE),
     Source("mamba2", _recurrence, _RECURRENT, ("phase",)),
@@ -285,14 +286,16 @@ def tabulate(folder: Path) -> dict[tuple[str, str, str], dict[Gpu, np.ndarray]]:
     return {kind: {gpu: np.array(rows).T for gpu, rows in by_gpu.items()} for kind, by_gpu in columns.items()}
 
 
-def fit(table: np.ndarray) -> Factors:
-    """Least squares on the logarithms of the times. A term that no row has keeps a factor of 0."""
-    terms, measured = table[:-1], np.log(table[-1])
-    used = np.append(terms[:-1].any(axis=1), [True] * 3)
+def fit(tables: Sequence[np.ndarray], us: np.ndarray, rest: np.ndarray | float = 0) -> list[Factors]:
+    """A curve for each table of terms, so that their times and the `rest` add up to the measured `us`.
+
+    It is least squares on the logarithms of the times. A term that no row has keeps a factor of 0.
+    """
+    used = np.array([np.append(terms[:-1].any(axis=1), [True] * 3) for terms in tables])
     start = np.array(msgspec.structs.astuple(_START), dtype=float) * used
-    if terms[_NAMES.index("quantizes")].all():  # It cannot be told from the launch, and is taken to be one more.
-        used[_NAMES.index("quantizes")] = False
-    limits = np.array([_LIMITS.get(name, (0, np.inf)) for name in _NAMES])[used].T
+    # Where every kernel quantizes, that cannot be told from the launch, and is taken to be one more.
+    used[:, _NAMES.index("quantizes")] &= [not terms[_NAMES.index("quantizes")].all() for terms in tables]
+    limits = np.array([[_LIMITS.get(name, (0, np.inf)) for name in _NAMES]] * len(tables))[used].T
 
     def factors(point: np.ndarray) -> np.ndarray:
         values = start.copy()
@@ -300,24 +303,44 @@ def fit(table: np.ndarray) -> Factors:
         return values
 
     def errors(point: np.ndarray) -> np.ndarray:
-        times = microseconds(terms, factors(point)[:, None]).sum(axis=0)
-        return np.append(np.log(times) - measured, 0.02 * np.log((point / start[used] + 1) / 2))
+        times = rest + sum(map(_times, tables, factors(point)))
+        return np.append(np.log(times / us), 0.02 * np.log((point / start[used] + 1) / 2))
 
     # A kernel's fixed time may be added to its work, or hidden by it. Each is a valley of its own.
     hidden = start.copy()
-    hidden[_NAMES.index("least")] = np.quantile(table[-1], 0.05) if used[_NAMES.index("least")] else 0
-    hidden[_NAMES.index("ramp_megabytes")] *= 4
-    hidden[_NAMES.index("ramp_steepness")] *= 3
+    hidden[:, _NAMES.index("least")] = np.quantile(us, 0.05)
+    hidden[:, _NAMES.index("ramp_megabytes")] *= 4
+    hidden[:, _NAMES.index("ramp_steepness")] *= 3
     options = {"loss": "soft_l1", "f_scale": _USUAL_ERROR, "ftol": 1e-4, "max_nfev": 40, "x_scale": start[used]}
     fits = [least_squares(errors, point[used], bounds=limits, **options) for point in (start, hidden)]
     found = min(fits, key=lambda result: result.cost)
-    return Factors(*(float(f"{value:.3g}") if value > 1e-4 else 0 for value in factors(found.x)))
+    return [Factors(*(float(f"{x:.3g}") if x > 1e-4 else 0 for x in values)) for values in factors(found.x)]
+
+
+def _times(terms: np.ndarray, factors: Sequence[float]) -> np.ndarray:
+    return microseconds(terms, np.array(factors)[:, None]).sum(axis=0)
 
 
 def fit_generation(tables: dict[tuple[str, str, str], dict[Gpu, np.ndarray]], gpus: Sequence[Gpu]) -> Iterator[Curve]:
     for kind, by_gpu in sorted(tables.items()):
         if found := [by_gpu[gpu] for gpu in gpus if gpu in by_gpu]:
-            yield Curve(*kind, gpus[0].sm, fit(np.hstack(found)))
+            table = np.hstack(found)
+            yield Curve(*kind, gpus[0].sm, fit([table[:-1]], table[-1])[0])
+
+
+def fit_modules(title: str, modules: Sequence[Module]) -> Iterator[Curve]:
+    """The curves of kernels that were measured only together, on one generation. It prints their error."""
+    kinds = sorted({work[:3] for module in modules for work in module.kernels})
+    tables = []
+    for kind in kinds:
+        absent = Work(*kind, starts=0)
+        works = [next((work for work in module.kernels if work[:3] == kind), absent) for module in modules]
+        tables.append(np.array([ideal_terms(work, x.gpu) for work, x in zip(works, modules, strict=True)]).T)
+    us, rest = np.array([(module.us, module.rest_us) for module in modules]).T
+    found = fit(tables, us, rest)
+    errors = abs((rest + sum(map(_times, tables, map(msgspec.structs.astuple, found)))) / us - 1)
+    print(f"{title}: {np.median(errors):.0%}, and nine in ten of {len(us)} within {np.quantile(errors, 0.9):.0%}")
+    return (Curve(*kind, modules[0].gpu.sm, factors) for kind, factors in zip(kinds, found, strict=True))
 
 
 def write(path: Path, found: Sequence[Curve]) -> None:
@@ -328,21 +351,26 @@ def write(path: Path, found: Sequence[Curve]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, metavar="FOLDER")
-    parser.add_argument("--left_out", type=Path, metavar="DIR", help="Write the curves without each GPU there too.")
+    parser.add_argument("--left_out", type=Path, metavar="DIR", help="Write the dense curves without each GPU there.")
     args = parser.parse_args()
 
     tables, gpus = tabulate(args.folder), [GPUS[name] for name in _SYSTEMS.values()]
     generations = {gpu.sm: [other for other in gpus if other.sm == gpu.sm] for gpu in gpus}
     found = [curve for alike in generations.values() for curve in fit_generation(tables, alike)]
-    write(Path(curves.__file__).with_name(curves.FILE), found)
     print("The median error of each kind of kernel, on the rows that it was fitted to:")
     for kind, by_gpu in sorted(tables.items()):
         words = []
         for gpu, table in by_gpu.items():
             factors = next(x.factors for x in found if msgspec.structs.astuple(x)[:4] == (*kind, gpu.sm))
-            times = microseconds(table[:-1], np.array(msgspec.structs.astuple(factors))[:, None]).sum(axis=0)
+            times = _times(table[:-1], msgspec.structs.astuple(factors))
             words.append(f"{gpu.name} {np.median(abs(times / table[-1] - 1)):.0%}")
         print(f"{' '.join(filter(None, kind))}: {', '.join(words)}")
+    modules = defaultdict(list)
+    for system, name in _SYSTEMS.items():
+        for module in read_modules(args.folder / system, GPUS[name], found):
+            modules[f"{module.step} module with sparse attention, SM {module.gpu.sm}"].append(module)
+    sparse = [curve for title, alike in sorted(modules.items()) for curve in fit_modules(title, alike)]
+    write(Path(curves.__file__).with_name(curves.FILE), found + sparse)
     for gpu in gpus if args.left_out else ():
         others = [other for other in generations[gpu.sm] if other != gpu]
         kept = [curve for curve in found if curve.sm != gpu.sm]

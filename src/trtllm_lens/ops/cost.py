@@ -68,8 +68,8 @@ class Workload(Struct, frozen=True):
 class Work(NamedTuple):
     """What one kernel is asked to do. Its `family`, `format` and `variant` say which measured kernels are like it.
 
-    The variant is the experts' back end, or how attention is limited. `arithmetic` is the type in which the FLOPs
-    are done. Data is counted in bytes.
+    The variant is the experts' back end, or a kind of attention or exchange. `arithmetic` is the type in which the
+    FLOPs are done. Data is counted in bytes.
     """
 
     family: str

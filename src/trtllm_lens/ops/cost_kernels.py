@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from statistics import NormalDist
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ ELEMENTWISE = "elementwise"
 ALL_REDUCE = "all-reduce"
 ALL_TO_ALL = "all-to-all"
 GATHER_OR_SCATTER = "gather or scatter"
+SPARSE_ATTENTION = "sparse attention"
+TOKEN_SELECTION = "token selection"
 
 ACTIVATION_BYTES = 2
 # The variance of the experts' popularity, whose mean is 1. A few experts take most of a large batch, so the load
@@ -23,7 +26,10 @@ CHOICE_SKEW = 1.2
 LOAD_SKEW = 2.0
 _TILE = 128  # The rows that a tensor core's tile holds.
 _DEPTH_UNIT = 1024
+_USUAL_HEAD = 128
+_LARGEST_GROUP = 32  # With more heads on one KV head, generation was measured to be several times slower.
 _SPLIT_KEYS = 2048  # A longer cache is shared out among groups of threads.
+_INDEX_BYTES = 4  # Of a key's score, or of its place in the cache.
 _FLOPS_PER_STATE_BYTE = 3  # A recurrence decays, updates and reads each 16-bit value of its state.
 
 
@@ -140,54 +146,78 @@ def _pairs(length: float, limit: float) -> float:
     return seen * (seen + 1) / 2 + (length - seen) * seen
 
 
+def _spans(heads: Attending) -> list[tuple[float, int]]:
+    """Each part of what a query sees: the most tokens that it spans, and how many of them share an entry."""
+    if heads.compression:
+        return [(heads.window, 1), (heads.chosen * heads.compression or math.inf, heads.compression)]
+    return [(min(heads.window or math.inf, heads.chosen or math.inf), 1)]
+
+
+def _keys(heads: Attending, length: int) -> float:
+    """The entries of the cache that a query sees with so many tokens behind it."""
+    return sum(min(length, span) / shared for span, shared in _spans(heads))
+
+
+def _prompt_pairs(heads: Attending, workload: Workload) -> float:
+    if not heads.causal:
+        return workload.prompts * workload.input_len**2
+    end = workload.read + workload.input_len
+    pairs = sum((_pairs(end, span) - _pairs(workload.read, span)) / shared for span, shared in _spans(heads))
+    return workload.prompts * pairs
+
+
+def _cache_format(heads: Attending) -> str:
+    return "FP8" if heads.cache_bits < 16 else "16-bit"
+
+
+def _variant(heads: Attending, length: int) -> str:
+    """Each has kernels of its own. Not every GPU has a quick one for each size of head."""
+    if heads.chosen:
+        return "sparse"
+    if 0 < heads.window < length:
+        return "windowed"
+    if heads.latent_width or heads.key_size == _USUAL_HEAD:
+        return ""
+    return "narrow-head" if heads.key_size < _USUAL_HEAD else "wide-head"
+
+
 def attention_work(heads: Attending, workload: Workload) -> tuple[Work, ...]:
     """One kernel reads the step's prompts, and another serves the requests that generate."""
-    # Each part of what a query sees: the most tokens that it spans, and how many of them share an entry.
-    if heads.compression:
-        spans = [(heads.window, 1), (heads.chosen * heads.compression or math.inf, heads.compression)]
-    else:
-        spans = [(min(heads.window or math.inf, heads.chosen or math.inf), 1)]
-
-    def keys(length: int) -> float:
-        return sum(min(length, span) / shared for span, shared in spans)
-
-    def variant(length: int) -> str:
-        if heads.chosen or heads.compression:
-            return "sparse"
-        return "windowed" if 0 < heads.window < length else ""
+    if heads.keeps or heads.compression or (heads.chosen and heads.latent_width):
+        return tuple(_sparse_work(heads, phase) for phase in _phases(heads, workload))
 
     name = "latent attention" if heads.latent_width else "attention"
     width, kernels = heads.key_size + heads.value_size, []
-    cache = "FP8" if heads.cache_bits < 16 else "16-bit"
+    cache = _cache_format(heads)
     if workload.prompts:
         end, tokens = workload.read + workload.input_len, workload.prompts * workload.input_len
-        pairs = sum((_pairs(end, span) - _pairs(workload.read, span)) / shared for span, shared in spans)
-        pairs = workload.prompts * (pairs if heads.causal else workload.input_len**2)
+        pairs = _prompt_pairs(heads, workload)
         prompts = Work(
             f"prompt {name}",
             cache,
-            variant(end),
+            _variant(heads, end),
             arithmetic=heads.arithmetic,
             flops=2 * heads.queries * pairs * width,
             idle_flops=2 * heads.queries * tokens * _TILE * width,
             scores=heads.queries * pairs,
-            streamed=heads.cache_bytes * workload.prompts * keys(workload.read),
+            streamed=heads.cache_bytes * workload.prompts * _keys(heads, workload.read),
             inputs=tokens * heads.queries * width * ACTIVATION_BYTES,
             outputs=tokens * heads.cache_bytes,
-            depth=keys(end) * width / 256 / _DEPTH_UNIT,
+            depth=_keys(heads, end) * width / 256 / _DEPTH_UNIT,
             pieces=workload.prompts * heads.queries,
         )
         kernels.append(prompts)
     if workload.generating:
         # In generation, latent attention works on the cache as it is stored, and widens no key or value.
-        width, seen = heads.latent_width or width, keys(workload.cached)
+        width, seen = heads.latent_width or width, _keys(heads, workload.cached)
         queries, cached = heads.queries * (1 + workload.drafts), workload.generating * seen
         tokens = workload.generating * (1 + workload.drafts)
         kv_heads = max(8 * heads.cache_bytes / heads.cache_bits / width, 1)
+        is_large_group = not heads.latent_width and heads.queries > _LARGEST_GROUP * kv_heads
         generation = Work(
             f"generation {name}",
             cache,
-            variant(workload.cached),
+            "large-group" if is_large_group else _variant(heads, workload.cached),
             arithmetic=heads.arithmetic,
             flops=2 * queries * cached * width,
             scores=queries * cached,
@@ -199,6 +229,50 @@ def attention_work(heads: Attending, workload: Workload) -> tuple[Work, ...]:
         )
         kernels.append(generation)
     return tuple(kernels)
+
+
+class _Phase(NamedTuple):
+    """The prompts of a step, or its requests that generate. Each `reads` so many entries of the cache."""
+
+    name: str
+    requests: int
+    tokens: int
+    pairs: float
+    reads: float
+
+
+def _phases(heads: Attending, workload: Workload) -> Iterator[_Phase]:
+    if requests := workload.prompts:
+        reads = _keys(heads, workload.read + workload.input_len)
+        yield _Phase("prompt", requests, requests * workload.input_len, _prompt_pairs(heads, workload), reads)
+    if requests := workload.generating:
+        tokens, reads = requests * (1 + workload.drafts), _keys(heads, workload.cached)
+        yield _Phase("generation", requests, tokens, tokens * reads, reads)
+
+
+def _sparse_work(heads: Attending, phase: _Phase) -> Work:
+    """Of sparse attention, or of the indexer before it.
+
+    Each token has keys of its own, so a tile holds one token's heads, and the cache is used as it is stored.
+    """
+    written = phase.tokens * heads.cache_bytes
+    if phase.reads <= heads.keeps:  # All are kept, so none is scored.
+        return elementwise_work(written)
+    width = heads.latent_width or heads.key_size + heads.value_size
+    return Work(
+        f"{phase.name} {TOKEN_SELECTION if heads.keeps else SPARSE_ATTENTION}",
+        _cache_format(heads),
+        "compressed" if heads.compression else "",
+        heads.arithmetic,
+        flops=2 * heads.queries * phase.pairs * width,
+        idle_flops=2 * (-heads.queries % _TILE) * phase.pairs * width,
+        streamed=phase.requests * phase.reads * heads.cache_bytes,
+        inputs=phase.tokens * heads.queries * width * ACTIVATION_BYTES,
+        outputs=written,
+        scratch=phase.pairs * _INDEX_BYTES,
+        depth=phase.reads / _DEPTH_UNIT,
+        pieces=phase.tokens,
+    )
 
 
 def recurrence_work(is_delta_rule: bool, state: float, per_token: float, workload: Workload) -> tuple[Work, ...]:
@@ -221,5 +295,7 @@ def recurrence_work(is_delta_rule: bool, state: float, per_token: float, workloa
     )
 
 
-def collective_work(family: str, ranks: int, sent: float) -> Work:
-    return Work(family, wire=sent, hops=math.log2(ranks))
+def collective_work(kind: str, ranks: int, sent: float) -> Work:
+    """Those that only move data are one family, so that either stands in where the other was not measured."""
+    family, variant = (kind, "") if kind == ALL_REDUCE else ("exchange", kind)
+    return Work(family, variant=variant, wire=sent, hops=math.log2(ranks))

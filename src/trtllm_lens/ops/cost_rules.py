@@ -23,7 +23,7 @@ from trtllm_lens.ops.cost_kernels import (
     recurrence_work,
 )
 from trtllm_lens.ops.description import OperandRole, OpKind
-from trtllm_lens.ops.fields import Attending, FieldError
+from trtllm_lens.ops.fields import Attending, FieldError, indexer_heads
 
 _NVFP4_BITS = 4.5  # With a value's share of its scale.
 
@@ -143,7 +143,7 @@ def _heads_by_shape(call: Invocation, workload: Workload) -> Attending:
     """From queries, keys and values of [batch, heads, tokens, size], or an indexer's queries of [..., heads, size]."""
     shapes = [argument.shape(workload) for argument in call.taking(OperandRole.DATA)]
     if operator_named(call.op).indexes and shapes:
-        return Attending(shapes[0][-2], shapes[0][-1], 0, shapes[0][-1], arithmetic="fp8")
+        return indexer_heads(*shapes[0][-2:], keeps=1)  # The call does not say how many a later one keeps.
     if len(shapes) < 3 or any(len(shape) != 4 for shape in shapes[:3]):
         raise NoCost("its heads are not known")
     query, key, value = shapes[:3]
@@ -181,8 +181,8 @@ def _exchange(call: Invocation, workload: Workload) -> Cost:
     payload = _bytes(workload, *(sent[:1] if kind is OpKind.ALL_REDUCE else sent))  # A residual stays where it is.
     if kind is OpKind.ALL_TO_ALL and (top_k := call.fields.given("top_k")):
         payload = min(top_k, len(ranks)) * _routed_bytes(call, workload)
-    family = {OpKind.ALL_REDUCE: ALL_REDUCE, OpKind.ALL_TO_ALL: ALL_TO_ALL}.get(kind, GATHER_OR_SCATTER)
-    return Cost((collective_work(family, len(ranks), _SHARES[kind](len(ranks)) * payload),), ranks)
+    name = {OpKind.ALL_REDUCE: ALL_REDUCE, OpKind.ALL_TO_ALL: ALL_TO_ALL}.get(kind, GATHER_OR_SCATTER)
+    return Cost((collective_work(name, len(ranks), _SHARES[kind](len(ranks)) * payload),), ranks)
 
 
 def _routed_bytes(call: Invocation, workload: Workload) -> float:

@@ -94,7 +94,7 @@ class Attending(NamedTuple):
 
     A query sees the last `window` tokens, or the `chosen` that were selected. With `compression` it sees, besides
     the window, one entry for so many tokens. `latent_width` is the size of a key and a value together in a latent
-    cache. A cached value has `cache_bits`.
+    cache. A cached value has `cache_bits`. An indexer only scores the entries, and `keeps` the best.
     """
 
     queries: int
@@ -108,6 +108,12 @@ class Attending(NamedTuple):
     causal: bool = True
     cache_bits: int = 16
     arithmetic: str = "float16"
+    keeps: int = 0
+
+
+def indexer_heads(queries: int, size: int, keeps: int, compression: int = 0) -> Attending:
+    """An indexer has one FP8 key for all its heads, and no values."""
+    return Attending(queries, size, 0, size, compression=compression, cache_bits=8, arithmetic="fp8", keeps=keeps)
 
 
 class Fields:

@@ -109,3 +109,19 @@ def test_a_pair_is_held_back_by_too_few_prefill_workers_and_by_its_transfer():
     slow, quick = pair(200, 4e9), pair(200)
     assert slow.transfer_ms == pytest.approx(100)  # Through one adapter of 50 GB/s, at 80%.
     assert slow.ttft_ms - quick.ttft_ms == pytest.approx(slow.transfer_ms, rel=0.1)
+
+
+def test_sparse_attention_has_curves_of_its_own_and_only_its_indexer_grows_with_the_cache():
+    model = {"architectures": ["DeepseekV32ForCausalLM"], "model_type": "deepseek_v32", "num_hidden_layers": 1}
+    model |= {"dtype": "bfloat16", "vocab_size": 1024, "index_topk": 2048}
+    server = USAGE.server([defined(model)])
+    timer, loads = server.stages[0], [Workload.generation(64, cached) for cached in (1024, 4096, 65536)]
+    attention, indexer = (
+        [timer.modules(B200, load)[f"model.layers.0.{name}"].ms for load in loads]
+        for name in ("self_attn", "self_attn.indexer")
+    )
+    assert attention[0] < attention[1] == attention[2]
+    assert indexer[0] < indexer[1] < indexer[2] / 4
+    assert timer.step(B200, loads[2]).unmeasured == ()
+    assert "FP8 token selection" in timer.step(GPUS["L40S"], loads[2]).unmeasured
+    assert server.unmeasured(1000, 200, 16) == ["requests under sparse attention"]

@@ -40,7 +40,8 @@ def test_users_who_do_not_fit_wait_for_a_whole_request():
 
 def test_a_load_beyond_the_measured_ones_is_named():
     usual, beyond = (estimate_serving([stack(3)], H100, 1000, 100, users) for users in (256, 257))
-    assert (usual.unmeasured, beyond.unmeasured) == ((), ("more than 256 users",))
+    assert usual.unmeasured == ("TensorRT engines",)
+    assert beyond.unmeasured == ("TensorRT engines", "more than 256 users")
 
 
 def test_a_pipeline_is_no_faster_for_one_user_and_serves_more():

@@ -14,6 +14,7 @@ from trtllm_lens.analysis.timing.calibration import Constants, calibration
 from trtllm_lens.analysis.timing.steps import BOUNDS, Bound, StepTime, StepTimer
 from trtllm_lens.errors import InputError
 from trtllm_lens.ops.cost import Workload
+from trtllm_lens.ops.cost_kernels import SPARSE_ATTENTION
 from trtllm_lens.printable import counted
 from trtllm_lens.results import Memory
 from trtllm_lens.spec.deployment import Deployment
@@ -157,7 +158,11 @@ class Server:
 
     def unmeasured(self, input_len: int, output_len: int, users: int) -> list[str]:
         """How this load differs from all those under which a request's times were measured."""
+        families = {family for stage in self.stages for family in stage.families}
         differences = {
+            "TensorRT engines": self.stepping.graph_batches is None,
+            "requests to recurrent models": "prompt recurrence" in families,
+            "requests under sparse attention": f"prompt {SPARSE_ATTENTION}" in families,
             f"more than {_MOST_USERS} users": users > _MOST_USERS,
             f"lengths over {_LONGEST:,} tokens": max(input_len, output_len) > _LONGEST,
             "requests under attention DP": self.layout.enable_attention_dp,

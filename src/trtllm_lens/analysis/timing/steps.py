@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -97,6 +98,12 @@ class StepTimer:
         """Those of the network's own layers whose cost is not known."""
         unknown = [launch for launch in self._launches["context"] if _cost(launch, Workload.context(1, 1)) is None]
         return tuple(sorted(index for launch in unknown for index in launch.layers))
+
+    @cached_property
+    def families(self) -> set[str]:
+        """Those of the kernels that read a prompt."""
+        costs = [_cost(launch, Workload.context(1, 1)) for launch in self._launches["context"]]
+        return {work.family for cost in costs if cost for work in cost.kernels}
 
     def is_launched_by_host(self, workload: Workload) -> bool:
         """Whether Python makes each of the step's calls, since no CUDA graph or engine holds them."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from trtllm_lens.dtypes import DTYPE_BITS
 from trtllm_lens.ops.description import OpKind
-from trtllm_lens.ops.fields import Attending, Fields, count, integer
+from trtllm_lens.ops.fields import Attending, Fields, count, indexer_heads, integer
 from trtllm_lens.ops.torch.calls import described
 
 LINEAR = "aten.linear"
@@ -199,8 +199,7 @@ class TokenSelectionFields(Fields):
 
     @property
     def attending(self) -> Attending:
-        size = self.head_size
-        return Attending(self.num_heads, size, 0, size, compression=self.compression, arithmetic="fp8")
+        return indexer_heads(self.num_heads, self.head_size, self.top_k, self.compression)
 
     @property
     def summary(self) -> str:
