@@ -91,6 +91,8 @@ def _three_digits(value: float) -> str:
 
 def time_text(milliseconds: float) -> str:
     """Three digits, in a unit that needs no leading zeros."""
+    if milliseconds >= 100_000:
+        return f"{milliseconds / 1000:,.0f} s"
     if milliseconds >= 100:
         return f"{milliseconds:,.0f} ms"
     return f"{milliseconds:.3g} ms" if milliseconds >= 0.9995 else f"{milliseconds * 1000:.3g} µs"

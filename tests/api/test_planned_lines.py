@@ -87,6 +87,12 @@ def test_a_step_too_small_for_a_prompt_gets_chunked_prefill_unless_the_user_forb
     assert (refused.plans, [x.code for x in refused.dropped]) == ((), ["prompt-limit"])
 
 
+@pytest.mark.parametrize(("tokens", "needs_chunks"), [(512, True), (2048, False)])
+def test_an_engines_line_says_where_its_prompts_need_chunked_context(tokens, needs_chunks):
+    best = plan(DENSE, **LOAD, gpu="H100", tp_size=1, backend="tensorrt", max_num_tokens=tokens).best
+    assert best.command.endswith("to be served with chunked context") is needs_chunks
+
+
 def test_the_line_has_only_flags_of_trtllm_serve():
     best = plan(EXPERTS, **LOAD, gpu="H100", tp_size=4, moe_ep_size=2, moe_tp_size=2, kv_cache_quant_algo="FP8").best
     assert "--ep_size 2" in best.command and "moe_" not in best.command and "quant_algo" not in best.command

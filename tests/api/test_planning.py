@@ -127,7 +127,8 @@ def test_a_dry_run_gives_each_modules_share_and_colours_both_steps(tmp_path):
             entry.share for entry in step.modules if entry.module in ("(sampling and gaps)", "(waiting for the host)")
         )
         assert sum(map(float, re.findall(r"([\d.]+)%: ", text))) == pytest.approx(100 * (1 - between), abs=1)
-    assert trtllm_lens(["view", str(tmp_path / "rank0.json"), *WORDS, "-o", str(tmp_path / "again.svg")]) == 0
+    view = ["view", str(tmp_path / "rank0.json"), *WORDS, "--gpu", "H100"]
+    assert trtllm_lens([*view, "-o", str(tmp_path / "again.svg")]) == 0
     assert (tmp_path / "again.svg").read_text() == (tmp_path / "rank0.svg").read_text()
 
 

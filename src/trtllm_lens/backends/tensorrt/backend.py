@@ -66,7 +66,8 @@ class TensorrtBackend(Backend[BuildRequest, Build]):
         chosen = {**choice.limits, "quant_algo": choice.quant_algo, "kv_cache_quant_algo": cache}
         given = {name: value for name, value in flags.items() if value is not None}
         flags = {**layout_flags(choice.layout, "moe_ep_size"), **chosen, **given}
-        line = command_line(["trtllm-build", "--checkpoint_dir", "CHECKPOINT"], flags, _OF_THE_CHECKPOINT)
+        remark = "to be served with chunked context" if int(flags["max_num_tokens"]) < choice.prompt_len else ""
+        line = command_line(["trtllm-build", "--checkpoint_dir", "CHECKPOINT"], flags, _OF_THE_CHECKPOINT, remark)
         return Planned(frontends.build_request(source, flags), line, {})
 
     def spell(self, deployment: Build, change: Change) -> Spelling:
