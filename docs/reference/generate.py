@@ -42,7 +42,7 @@ def flags() -> Iterator[str]:
         for topic, command in TOPICS.items():
             if any(flag_groups(parser, topic)):
                 yield f"It takes [the flags of `{command}`](#the-flags-of-{command}) too."
-    for topic, name in (("build", "build"), ("serve", "trtllm-serve")):
+    for topic, name in (("build", "build"), ("serve", "trtllm-serve"), ("bench", "trtllm-bench")):
         yield f"## The flags of `{TOPICS[topic]}`"
         for title, description, rows in flag_groups(parsers[name], topic):
             yield f"### {title}\n\n{description}".rstrip()

@@ -11,8 +11,8 @@ from typing import Any
 from trtllm_lens.version import __version__
 
 # A group of flags whose title starts with one of these commands is shown only under that topic.
-TOPICS = {"build": "trtllm-build", "serve": "trtllm-serve"}
-_USUAL = {"build": "--tp_size and --gemm_plugin", "serve": "--config and --backend"}
+TOPICS = {"build": "trtllm-build", "serve": "trtllm-serve", "bench": "trtllm-bench"}
+_USUAL = {"build": "--tp_size and --gemm_plugin", "serve": "--config and --backend", "bench": "--dataset and --tp"}
 _WORKLOAD = "--input_len 2000 --output_len 200 --concurrency 32"
 _EXAMPLES = {
     "build": (
@@ -21,6 +21,10 @@ _EXAMPLES = {
     ),
     "trtllm-serve": ("Qwen/Qwen3-32B --tp_size 2 --gpu H100", "MODEL --config serve.yaml --release 1.2 --gpu B200"),
     "disaggregated": ("-c disagg.yaml --gpu GB200", "MODEL --prefill_config ctx.yaml --decode_config gen.yaml"),
+    "trtllm-bench": (
+        "--model Qwen/Qwen3-8B throughput --dataset data.jsonl --tp 2 --gpu H100",
+        "--model MODEL latency --target_input_len 1024 --target_output_len 256",
+    ),
     "view": ("out/rank0.json --focus layers.0.mlp --output mlp.svg", "model.onnx --tree"),
     "check": ("Qwen/Qwen3-8B --gpu H100", "--checkpoint_dir ckpt --gemm_plugin auto --gpu L4 --strict"),
     "plan": (f"Qwen/Qwen3-32B --gpu H100,B200 {_WORKLOAD}", f"MODEL --gpu H200 --tpot_ms 30 {_WORKLOAD}"),

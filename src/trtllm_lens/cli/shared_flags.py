@@ -13,7 +13,7 @@ from trtllm_lens.spec.deployment import KV_FRACTION
 
 def add_workers_flag(group: argparse._ActionsContainer) -> None:
     group.add_argument(
-        "--workers", type=int, metavar="N", help="processes to build with (default: as many as pay, up to one a core)"
+        "--workers", type=int, metavar="N", help="processes to build with (default: up to one for each core)"
     )
 
 

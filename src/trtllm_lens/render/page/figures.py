@@ -18,17 +18,17 @@ _SCALE_STEPS = 4
 
 
 class Measure(NamedTuple):
-    """The weights, or the time of the `step` that is named, which leaves out the `untimed` layers."""
+    """The weights, or the time of the step that is named, which leaves out the `untimed` layers."""
 
     breakdown: Breakdown
-    step: str = ""
+    step_name: str = ""
     untimed: frozenset[int] = frozenset()
 
     def text(self, amount: float) -> str:
-        return f"~{time_text(amount)}" if self.step else format_bytes(amount)
+        return f"~{time_text(amount)}" if self.step_name else format_bytes(amount)
 
     def text_with_share(self, amount: float) -> str:
-        return f"{self.text(amount)}, {percent(self.breakdown.share(amount))}" if self.step else self.text(amount)
+        return f"{self.text(amount)}, {percent(self.breakdown.share(amount))}" if self.step_name else self.text(amount)
 
 
 def percent(share: float) -> str:
@@ -95,7 +95,7 @@ class Sheets:
         if (blocks := max(x.blocks for x in amounts)) > 1:
             yield "Blocks that have it", str(blocks)
         for measure, (here, everywhere, _, _) in zip(self.measures, amounts, strict=True):
-            if measure.step and not (here or everywhere):
+            if measure.step_name and not (here or everywhere):
                 yield _subject(measure), "none of its own"
             else:
                 yield from _in_blocks(measure, measure.text_with_share(here), everywhere, blocks)
@@ -106,7 +106,7 @@ def _nonzero(measure: Measure, amount: float) -> str:
 
 
 def _subject(measure: Measure) -> str:
-    return f"{measure.step.capitalize()} time" if measure.step else "Weights"
+    return f"{measure.step_name.capitalize()} time" if measure.step_name else "Weights"
 
 
 def _in_blocks(measure: Measure, here: str, everywhere: float, blocks: int) -> list[tuple[str, str]]:
@@ -147,7 +147,7 @@ def tree_rows(facts: Facts, measure: Measure) -> list[dict[str, Any]]:
                 yield part
 
     def is_collective(part: Branch) -> bool:
-        layers = breakdown.entries_of(part)[0].layers if measure.step else ()
+        layers = breakdown.entries_of(part)[0].layers if measure.step_name else ()
         return any(operator_of(facts.network.layers[index]).collective for index in layers)
 
     def row(branch: Branch, is_outermost: bool = False) -> dict[str, Any]:
