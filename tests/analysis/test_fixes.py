@@ -1,5 +1,6 @@
 """A fix that names flags is applied as a user would apply it, and checked again."""
 
+import functools
 import random
 import re
 
@@ -54,9 +55,10 @@ def kinds(answer, *severities):
 def broken_promises(model, flags):
     """The offers that were applied, and those of them that did not hold."""
     before, applied, broken = check(model, flags), [], []
+    check_with = functools.cache(lambda offer: check(model, f"{flags} {offer}"))
     for finding in before.data.get("findings", ()):
         for offer in offers(finding["fix"]):
-            after = check(model, f"{flags} {offer}")
+            after = check_with(offer)
             assert after.status != 2, (flags, offer, after.data)
             applied.append(offer)
             if finding["code"] == "flag-conflict":  # It stopped the build, and so hid whatever else is wrong.

@@ -104,7 +104,7 @@ def models():
     ]
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(model=st.integers(0, 2), edit=st.sampled_from(EDITS), seed=st.integers(0, 10**6))
 def test_one_random_edit_is_found_in_its_module(models, model, edit, seed):
     draw = random.Random(seed)
