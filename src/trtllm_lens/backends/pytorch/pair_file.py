@@ -67,6 +67,8 @@ def _entry(origin: str, section: Any, shared: Mapping[str, Any]) -> WorkerEntry:
     if clashes := [key for key in shared if own.get(key, shared[key]) != shared[key]]:
         raise InputError(f"{origin} and the top level set {clashes[0][:60]} to different values. Keep one of them.")
     options = {**shared, **own}
+    if options.get("num_instances") == 0:  # Upstream's benchmarks of one role.
+        raise InputError(f"{origin} has no instance, so this is no pair. Check the other worker alone, with --config.")
     count = convert(options.pop("num_instances", 1), Count, name=f"num_instances in {origin}")
     urls = convert(options.pop("urls", None), list[str] | None, name=f"urls in {origin}")
     if urls and len(urls) != count:
