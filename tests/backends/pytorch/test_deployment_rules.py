@@ -75,11 +75,6 @@ def test_a_fault_is_found_and_its_neighbour_passes(code, config, failing, passin
         ("batch-limit", DENSE, {"max_batch_size": 9000}),
         ("flag-overridden", EXPERT, backend("TRTLLM")),
         ("flag-no-effect", DENSE, {"tp": 2, EP: 2}),
-        (
-            "quantization",
-            DENSE | {"quantization_config": {"quant_method": "awq"}, "quantization": {"quant_algo": None}},
-            {},
-        ),
     ],
 )
 def test_what_starts_but_not_as_asked_is_a_warning(code, config, options):

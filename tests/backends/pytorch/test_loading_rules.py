@@ -142,6 +142,12 @@ def test_a_head_size_with_no_fused_kernel_on_this_gpu_is_a_warning():
     assert (codes("B200"), codes("H100")) == (["fmha-fallback"], [])
 
 
+def test_an_int8_cache_is_warned_of_and_counted_at_16_bits():
+    deployed = deployment(DENSE | modelopt("W4A16_AWQ", kv_cache_quant_algo="INT8"))
+    [found] = check_deployment(deployed)
+    assert (found.code, found.severity, deployed.kv_cache_algo) == ("kv-cache-type", "warning", "")
+
+
 def test_a_chunk_must_fit_in_a_step():
     def codes(tokens):
         options = {"enable_chunked_prefill": True, "max_num_tokens": tokens, "max_batch_size": 8}

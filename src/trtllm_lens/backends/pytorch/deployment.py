@@ -166,7 +166,9 @@ class Serving(Deployment):
 
     @property
     def kv_cache_algo(self) -> str:
-        return _KV_ALGOS.get(self.options.kv_cache_config.dtype, self.quantization.kv_cache_algo)
+        """The pools have the model's own type for any other algorithm, such as INT8 (pyexecutor/_util.py)."""
+        algo = _KV_ALGOS.get(self.options.kv_cache_config.dtype, self.quantization.kv_cache_algo)
+        return algo if algo in _KV_ALGOS.values() else ""
 
     @property
     def state_dtype(self) -> str:

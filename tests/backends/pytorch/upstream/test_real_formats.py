@@ -58,6 +58,14 @@ def test_its_own_loader_is_run_on_the_headers(frontend, tmp_path, config, change
         assert found.problems == ()
 
 
+def test_a_module_that_its_loader_would_leave_unset_is_named(frontend, tmp_path):
+    request = serve_request(
+        saved(tmp_path, changes={"model.norm.weight": None}), {"trtllm_source": SOURCE}, GPUS["H100"]
+    )
+    [found] = frontend.prepare(dataclasses.replace(request, shortcuts=False)).check_checkpoint().problems
+    assert "model.norm.weight is missing" in found.message
+
+
 def test_its_own_reading_refuses_a_format_that_a_rank_would_take_unquantized(frontend):
     with pytest.raises(BuildError, match="Unsupported quantization_config"):
         recorded(frontend, DENSE | {"quantization_config": {"quant_method": "awq", "bits": 4}})

@@ -13,8 +13,12 @@ _CHUNKED_LATENT_SMS = (90, 100, 103, 120)  # py_executor_creator.py
 def check_cache_type(deployment: Serving) -> Iterator[Finding]:
     """`validate_and_set_kv_cache_quant` in pyexecutor/model_loader.py."""
     stored, release = deployment.quantization.kv_cache_algo, deployment.release
-    if stored and deployment.kv_cache_algo != stored and not release.overrides_cache_type:
-        wanted = deployment.options.kv_cache_config.dtype
+    if not stored or deployment.kv_cache_algo == stored:
+        return
+    if (wanted := deployment.options.kv_cache_config.dtype) == "auto":
+        message = f"The checkpoint's KV cache is {stored[:40]}, for which the PyTorch back end makes no pool."
+        yield Finding("kv-cache-type", "warning", "", message, "Use an export with an FP8 or a 16-bit KV cache.")
+    elif not release.overrides_cache_type:
         message = f"kv_cache_config.dtype is {wanted}, and the checkpoint's KV cache is {stored}. They must agree."
         yield Finding("kv-cache-type", "error", "", message)
 
@@ -44,17 +48,7 @@ def check_combinations(deployment: Serving) -> Iterator[Finding]:
 
 
 def check_unheeded(deployment: Serving) -> Iterator[Finding]:
-    parallelism, quantization = deployment.parallelism, deployment.quantization
-    model, options = deployment.model, deployment.options
-    if quantization.stated.algo and not quantization.algo:
-        message = (
-            f"config.json says that the weights are {quantization.stated.algo}, in a form that this release does not "
-            "read. It builds the model unquantized, as shown here, and the checkpoint does not load into that."
-        )
-        fix = (
-            "Put the checkpoint's hf_quant_config.json beside its config.json, or use a format that the release reads."
-        )
-        yield Finding("quantization", "warning", "", message, fix)
+    parallelism, model, options = deployment.parallelism, deployment.model, deployment.options
     if model.experts and options.moe_config.backend not in ("AUTO", deployment.expert_backend):
         message = (
             f"moe_config.backend {options.moe_config.backend} has no kernel for "

@@ -124,20 +124,18 @@ class PytorchBuild(Prepared):
             yield self._recorded.pop(rank) if rank in self._recorded else self._record(rank)
 
     def check_checkpoint(self) -> ShardCheck:
-        """Where the release's loader stops, or cannot be run, the model's definition may name the tensor."""
+        """The model's definition names the tensor at fault. The release's loader passes over an absent module."""
         checkpoint, deployment = self._request.checkpoint, self._request.deployment
         found = check_checkpoint(checkpoint, deployment, ())
         if not found.checked or not self._recorded:  # A model that cannot be made loads nothing.
             return found
-        release = self._frontend.installation.release
+        release, found = self._frontend.installation.release, self._by_definition(found)
         try:
             self._load(checkpoint)
         except BuildError as error:
             message = f"{release} does not load {checkpoint.name}. {error.problem}"
-            found = self._by_definition(found)
             return replace(found, problems=(*found.problems, Finding("upstream-refuses", "error", "", message)))
         except Unsupported as error:
-            found = self._by_definition(found)
             return replace(found, not_checked=(*found.not_checked, f"The loader of {release}: {error}."))
         return found
 
