@@ -87,11 +87,20 @@ def _unwinding_when_killed() -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread() or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
         yield
         return
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    is_killed = False
+
+    def unwind(*_: object) -> None:
+        nonlocal is_killed
+        is_killed = True
+        sys.exit(128 + signal.SIGTERM)
+
+    signal.signal(signal.SIGTERM, unwind)
     try:
         yield
     finally:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if is_killed:  # A compiled module that is being imported turns the first exit into an ImportError.
+            unwind()
 
 
 def _remove_if_empty(folder: Path) -> None:

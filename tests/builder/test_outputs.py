@@ -160,3 +160,12 @@ def test_a_plain_kill_leaves_no_drafts(tmp_path):
     )
     assert run_command("python", "-c", program, str(tmp_path)).returncode == 128 + signal.SIGTERM
     assert list(tmp_path.iterdir()) == []
+
+
+def test_sigterm_ends_a_run_whose_exit_was_caught(tmp_path):
+    program = (
+        "import contextlib, pathlib, signal, sys; from trtllm_lens import outputs\n"
+        "with outputs.drafting(pathlib.Path(sys.argv[1]), True), contextlib.suppress(SystemExit):\n"
+        "    signal.raise_signal(signal.SIGTERM)"
+    )
+    assert run_command("python", "-c", program, str(tmp_path)).returncode == 128 + signal.SIGTERM
