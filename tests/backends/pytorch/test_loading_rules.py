@@ -10,6 +10,8 @@ FP8_CACHE = {"kv_cache_config": {"dtype": "fp8"}}
 NVFP4_CACHE = {"kv_cache_config": {"dtype": "nvfp4"}}
 WHOLE_PROMPTS = {"kv_cache_config": {"dtype": "fp8", "enable_block_reuse": False}}
 CONNECTOR = {"kv_connector_config": {"connector_module": "mine"}}
+STAGES = {"pipeline_parallel_size": 2}
+NGRAM = {"speculative_config": {"decoding_type": "NGram", "max_draft_len": 3}}
 GLM = EXPERT | {"architectures": ["Glm4MoeForCausalLM"], "n_shared_experts": 1, "moe_intermediate_size": 1408}
 
 
@@ -122,6 +124,8 @@ def test_the_format_that_the_fix_names_works_on_that_gpu(gpu, model):
             CONNECTOR,
         ),
         ("start-up-check", DENSE, {"kv_cache_config": {"max_attention_window": [128, 4096]}, **CONNECTOR}, CONNECTOR),
+        ("start-up-check", DENSE, STAGES | CONNECTOR, STAGES),
+        ("start-up-check", DENSE, STAGES | NGRAM | NEWEST, {"tp": 2} | NGRAM),
         ("start-up-check", HYBRID, NO_REUSE | CONNECTOR, NO_REUSE),
     ],
 )
@@ -146,6 +150,14 @@ def test_an_int8_cache_is_warned_of_and_counted_at_16_bits():
     deployed = deployment(DENSE | modelopt("W4A16_AWQ", kv_cache_quant_algo="INT8"))
     [found] = check_deployment(deployed)
     assert (found.code, found.severity, deployed.kv_cache_algo) == ("kv-cache-type", "warning", "")
+
+
+def test_nvfp4_weights_with_16_bit_inputs_need_only_whole_scales():
+    def codes(algo):
+        config = DENSE | {"intermediate_size": 3712} | modelopt(algo)
+        return [found.code for found in errors(config, gpu="B200", tp=8, **NEWEST)]
+
+    assert (codes("NVFP4"), codes("W4A16_NVFP4")) == (["quantized-shard"], [])
 
 
 def test_a_chunk_must_fit_in_a_step():

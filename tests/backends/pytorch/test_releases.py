@@ -106,6 +106,12 @@ def test_a_later_release_is_offered_beside_another_fix():
     assert error.fix.startswith("moe_config.backend: TRTLLM") and "--release 1.3.0rc18 clears it too" in error.fix
 
 
+def test_a_limit_in_doubt_has_a_fix_too():
+    found = trtllm_lens.check(DENSE, gpu="H100", config={"kv_cache_config": {"sink_token_length": 4}}).findings
+    [warning] = [finding for finding in found if finding.code == "start-up-check"]
+    assert warning.severity == "warning" and "no kv_cache_config.sink_token_length" in warning.fix
+
+
 def test_shared_memory_is_spoken_of():
     assert any("shares its memory" in found.message for found in trtllm_lens.check(DENSE, gpu="GB10").findings)
 

@@ -30,7 +30,8 @@ def cures_for(
     is_memory = finding.code == _NO_FIT
     is_of_layout = finding.code in _LAYOUT_CODES and finding.severity == "error"  # Only a network may show it.
     if not (should_fit if is_memory else is_of_layout or finding.code in error_codes(deployment)):
-        return []
+        untold = () if finding.fix else _option_changes(finding.code, deployment)  # Of a limit that is in doubt.
+        return [*untold, *finding.changes]
     cures = itertools.islice(_cures(deployment, set(faults), should_fit if _NO_FIT in faults else None), _MOST_CURES)
     left = {change: error_codes(deployment.changed(change)) for change in cures}
     # Whether one fits is known only by recording it, which an error prevents.

@@ -504,6 +504,7 @@ UNSEEN = (
         sms_without_attention={"Latent attention": ()},
         ada_fp8_head_sizes={64, 128, 256},
         lists_every_algo=False,
+        drafts_apart=("NGram", "AUTO", "SaveState"),
         reads_any_group=True,
         nvfp4_cache_needs_fp8_output=False,
         attention_sms=tuple(sorted((*ALL_SMS, 87, 101, 107, 110))),  # The Jetsons, and one that the main branch names.

@@ -141,6 +141,7 @@ class ServeRelease:
     mtp_reads_max_draft_len: bool = False  # Before, num_nextn_predict_layers is the number of draft tokens.
     # `MTPForCausalLM` in modeling_speculative.py. With none listed, any model that has such a block may use it.
     mtp_model_types: tuple[str, ...] = ("deepseek_v3", "deepseek_v32", "glm4_moe", "exaone_moe", "nemotron_h")
+    drafts_apart: tuple[str, ...] = ("NGram", "AUTO", "SaveState", "DraftTarget")  # `has_spec_drafter`
     caches_each_draft_run: bool = True  # `get_num_spec_layers` reserves a block's cache for each run of the draft.
 
     # `Quantization.format` (llmapi/llm_utils.py), and the algorithms of `get_quant_method` for each kind of module.

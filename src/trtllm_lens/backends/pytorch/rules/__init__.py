@@ -41,6 +41,7 @@ RULES = (
     start_up.check_transfer_buffer,
     start_up.check_cache_options,
     start_up.check_chunks,
+    start_up.check_pipeline,
     start_up.check_connector,
     transfer.check_sender,
     transfer.check_cache_shards,

@@ -17,9 +17,11 @@ from trtllm_lens.spec.quantization import BLOCK_FP8, NVFP4
 _BLOCK = 128
 _PAIRS = ("uint8", "fp4x2")  # The types in which a GEMM is given two FP4 values to an element.
 _SHARED = "the shared expert's width"
-# What the width of a linear layer's input must be a multiple of, and why, by the precision of its GEMM.
 _BLOCKS = (_BLOCK, "block FP8 has one scale for 128 channels, and the loader deals out whole scales")  # linear.py
+_NVFP4_SCALES = (16, "NVFP4 has one scale for 16 channels")
+# What the width of a linear layer's input must be a multiple of, and why, by the kind of its GEMM.
 _GEMM_MULTIPLES = {
+    "W4A16_NVFP4": _NVFP4_SCALES,  # It runs no FP4 GEMM.
     "fp8_block": _BLOCKS,
     "nvfp4": (32, "the FP4 GEMM takes two groups of 16 at a time"),  # thop/fp4Gemm.cpp
     "nvfp4_fp8": (32, "it has one scale for 32 channels"),  # linear.py
@@ -29,7 +31,7 @@ _GEMM_MULTIPLES = {
 # The same for an expert's. MXFP4's weights are padded to fit (fused_moe/quantization.py).
 _EXPERT_MULTIPLES = {
     BLOCK_FP8: _BLOCKS,
-    NVFP4: (16, "NVFP4 has one scale for 16 channels"),
+    NVFP4: _NVFP4_SCALES,
     "W4A8_AWQ": (_BLOCK, "it has one scale for 128 channels"),
     "FP8": (16, "the expert GEMM reads rows of 16 bytes"),  # moe_kernels.cu
     "": (8, "the expert GEMM reads rows of 16 bytes"),
@@ -87,13 +89,13 @@ def check_mlp_shards(deployment: Serving) -> Iterator[Finding]:
 
 def check_gemms(facts: Facts, deployment: Serving) -> Iterator[Finding]:
     """Each quantized GEMM of a network, by the width of its input. Its weight may be padded, and that is not."""
-    for index, module, width, precision in facts.kept(_quantized_gemms, lambda: list(_quantized_gemms(facts))):
-        for finding in _check_gemm(deployment, module, width, precision):
+    for index, module, width, kind in facts.kept(_quantized_gemms, lambda: list(_quantized_gemms(facts))):
+        for finding in _check_gemm(deployment, module, width, kind):
             yield replace(finding, layers=(index,))
 
 
 def _quantized_gemms(facts: Facts) -> Iterator[tuple[int, str, int, str]]:
-    """Each one's layer, module, width and precision."""
+    """Each one's layer, module, width and kind."""
     network = facts.network
     for index in facts.of_kind(OpKind.GEMM):
         layer = network.layers[index]
@@ -101,9 +103,9 @@ def _quantized_gemms(facts: Facts) -> Iterator[tuple[int, str, int, str]]:
         precision = operator_of(layer).precision or getattr(fields, "precision", "")
         given = network.tensors[layer.inputs[0] or 0]
         if precision and given.shape and given.shape[-1] > 0:
-            is_grouped = getattr(fields, "quant_algo", "").endswith("_AWQ") or hasattr(type(fields), "group_size")
+            algo = "W4A16_AWQ" if hasattr(type(fields), "group_size") else getattr(fields, "quant_algo", "")
             width = given.shape[-1] * (2 if given.dtype in _PAIRS else 1)
-            yield index, any_block(layer.module), width, "awq" if is_grouped else precision
+            yield index, any_block(layer.module), width, _gemm_kind(algo, precision)
 
 
 def foresee_gemms(deployment: Serving) -> Iterator[Finding]:
@@ -116,18 +118,24 @@ def foresee_gemms(deployment: Serving) -> Iterator[Finding]:
         (f"{MLP}.shared_experts.down_proj", shared, deployment.mlp_ranks(shared, True), deployment.shared_expert_algo),
     ):
         if algo in WEIGHT_FORMATS and width % ranks == 0:
-            precision = "awq" if algo.endswith("_AWQ") else WEIGHT_FORMATS[algo].precision
-            yield from _check_gemm(deployment, module, width // ranks, precision)
+            yield from _check_gemm(deployment, module, width // ranks, _gemm_kind(algo, WEIGHT_FORMATS[algo].precision))
 
 
-def _check_gemm(deployment: Serving, module: str, width: int, precision: str) -> Iterator[Finding]:
+def _gemm_kind(algo: str, precision: str) -> str:
+    """Its precision, unless its algorithm has a rule of its own."""
+    if algo.endswith("_AWQ"):
+        return "awq"
+    return algo if algo in _GEMM_MULTIPLES else precision
+
+
+def _check_gemm(deployment: Serving, module: str, width: int, kind: str) -> Iterator[Finding]:
     """`width` is that of the GEMM's input on one rank. A matrix that is not split may end in a part of a block."""
-    multiple, reason = _GEMM_MULTIPLES.get(precision, (1, ""))
-    if precision == "awq":
+    multiple, reason = _GEMM_MULTIPLES.get(kind, (1, ""))
+    if kind == "awq":
         multiple = deployment.quantization.group_size or _BLOCK
         reason = f"AWQ has one scale for {multiple} channels"
     ranks = deployment.parallelism.attention_ranks
-    if width % multiple and (ranks > 1 or precision != "fp8_block"):
+    if width % multiple and (ranks > 1 or kind != "fp8_block"):
         message = f"At tp_size {ranks} a rank's input is {width} wide, which is no multiple of {multiple}: {reason}."
         yield Finding("quantized-shard", "error", module, message)
 

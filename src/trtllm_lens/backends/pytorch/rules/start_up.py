@@ -12,6 +12,7 @@ from trtllm_lens.spec.deployment import Change
 
 _SINK = "kv_cache_config.sink_token_length"
 _POLICY = "scheduler_config.capacity_scheduler_policy"
+_ONE_MODEL = ("speculative_config.eagle3_one_model", "speculative_config.mtp_eagle_one_model")
 _WINDOW_CHUNK = 256  # With a window, a prompt is cut at multiples of this (py_executor_creator.py).
 # What executor/kvCacheConfig.cpp, cacheTransceiverConfig.cpp and executorConfig.cpp want above 0.
 _POSITIVE = (
@@ -52,6 +53,24 @@ def check_chunks(deployment: Serving) -> Iterator[Finding]:
         yield Finding("prompt-limit", "warning", "", message, f"Use --max_num_tokens {unit} or more.")
 
 
+def check_pipeline(deployment: Serving) -> Iterator[Finding]:
+    """The executor's loop for a pipeline has no drafter and no connector (py_executor.py)."""
+    parallelism, stated, kind = deployment.parallelism, deployment.stated, deployment.speculation.kind
+    if parallelism.pp_size == 1:
+        return
+    one_stage = Change(tp_size=parallelism.tp_size * parallelism.pp_size, pp_size=1)
+    if parallelism.pp_partition:
+        one_stage = one_stage.then({"pp_partition": None})
+    stages = f"in {deployment.release}, and pp_size is {parallelism.pp_size}"
+    is_apart = any(lookup(stated, key) is False for key in _ONE_MODEL)
+    if kind in deployment.release.drafts_apart or is_apart:
+        message = f"{kind} drafts outside the model, which pipeline parallelism does not allow {stages}."
+        yield _refusal(message, one_stage, Change(speculative_config=None))
+    if stated.get("kv_connector_config") and deployment.release.limits_kv_connector:
+        message = f"A KV connector takes no pipeline parallelism {stages}."
+        yield _refusal(message, one_stage, Change(kv_connector_config=None))
+
+
 def check_connector(deployment: Serving) -> Iterator[Finding]:
     """py_executor_creator.py, pyexecutor/_util.py and kvCacheManager.cpp."""
     if not (deployment.stated.get("kv_connector_config") and deployment.release.limits_kv_connector):
@@ -73,5 +92,5 @@ def _tokens_per_block(deployment: Serving) -> int:
     return 64 if is_flash else deployment.cache.tokens_per_block
 
 
-def _refusal(message: str, change: Change) -> Finding:
-    return Finding("start-up-check", "error", "", message, changes=(change,))
+def _refusal(message: str, *changes: Change) -> Finding:
+    return Finding("start-up-check", "error", "", message, changes=changes)
