@@ -139,7 +139,10 @@ def _along(corners: Sequence[tuple[float, float]]) -> Iterator[_Rectangle]:
 
 
 def _labels(placed: Sequence[tuple[Spot, float, float]], taken: list[_Rectangle]) -> Iterator[str]:
-    """Each at the first free place around its spot. Above and to the right of a frontier there is most room."""
+    """Each at the first free place around its spot, on a patch that hides the grid.
+
+    Above and to the right of a frontier there is most room.
+    """
     for spot, x, y in placed:
         label = f"{spot.label}: best" if spot.is_chosen else spot.label
         width, gap = text_width(label, EDGE_FONT), 15 if spot.is_chosen else 9
@@ -150,6 +153,7 @@ def _labels(placed: Sequence[tuple[Spot, float, float]], taken: list[_Rectangle]
         if free or spot.is_chosen:
             box = (free or inside)[0]
             taken.append(box)
+            yield f'<rect x="{box[0] - 1:.1f}" y="{box[1]:.1f}" width="{width + 2:.1f}" height="13" fill="#ffffff"/>'
             yield _text(box[0], box[3] - 2, label, size=11, colour=INK if spot.is_chosen else SOFT_INK)
 
 

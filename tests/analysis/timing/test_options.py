@@ -123,5 +123,5 @@ def test_sparse_attention_has_curves_of_its_own_and_only_its_indexer_grows_with_
     assert attention[0] < attention[1] == attention[2]
     assert indexer[0] < indexer[1] < indexer[2] / 4
     assert timer.step(B200, loads[2]).unmeasured == ()
-    assert "FP8 token selection" in timer.step(GPUS["L40S"], loads[2]).unmeasured
+    assert "FP8 token selection on L40S" in timer.step(GPUS["L40S"], loads[2]).unmeasured
     assert server.unmeasured(1000, 200, 16) == ["requests under sparse attention"]

@@ -55,7 +55,7 @@ def test_a_layers_caveat_gives_the_layers_error_and_says_where_there_is_none():
     assert f"{accuracy().layer.median:.0%} for a layer" in layer_caveat(H100)
     assert "None of those" not in layer_caveat(H100) and "None of those was on L4" in layer_caveat(GPUS["L4"])
     assert one_gemm().step(H100, TOKEN).unmeasured == ()
-    assert one_gemm().step(GPUS["T4"], TOKEN).unmeasured == ("16-bit GEMM",)
+    assert one_gemm().step(GPUS["T4"], TOKEN).unmeasured == ("16-bit GEMM on T4",)
 
 
 def test_a_gpu_that_lacks_a_type_computes_in_16_bits():

@@ -187,7 +187,7 @@ class StepTimer:
             parts, is_measured = self._time_kernel(work._replace(starts=0) if launch.joined else work, cost.ranks, gpu)
             us += parts
             if not is_measured:
-                unmeasured[_name(work)] = None
+                unmeasured[f"{_name(work)} on {gpu.name}"] = None
         return (
             np.array([*us / 1e3, cost.flops, cost.memory_bytes, cost.wire_bytes], np.float64) * launch.call.around.share
         )
