@@ -1,6 +1,7 @@
 """A plan's line is the deployment that was judged."""
 
 import json
+import os
 import random
 import shlex
 import xml.etree.ElementTree as ET
@@ -93,6 +94,14 @@ def test_an_engines_line_says_where_its_prompts_need_chunked_context(tokens, nee
     assert best.command.endswith("to be served with chunked context") is needs_chunks
 
 
+def test_a_line_asks_for_the_kernels_that_it_needs_and_a_warning_that_is_left_is_told():
+    asked = {**LOAD, "gpu": "H100", "tp_size": 1, "quant_algo": "NVFP4"}
+    best = plan(DENSE, **asked).best
+    assert (best.options["nvfp4_gemm_config"], best.warnings) == ({"allowed_backends": ["marlin"]}, ())
+    [warning] = plan(DENSE, **asked, config={"nvfp4_gemm_config": {"allowed_backends": ["cutlass"]}}).best.warnings
+    assert warning.endswith("[gpu-lacks-kernel]")
+
+
 def test_the_line_has_only_flags_of_trtllm_serve():
     best = plan(EXPERTS, **LOAD, gpu="H100", tp_size=4, moe_ep_size=2, moe_tp_size=2, kv_cache_quant_algo="FP8").best
     assert "--ep_size 2" in best.command and "moe_" not in best.command and "quant_algo" not in best.command
@@ -115,6 +124,7 @@ def test_a_file_that_the_user_has_edited_is_not_replaced():
         (DENSE, {"config": {"tensor_parallel_size": 8}, "tp_size": "1,2"}, "--tp_size is 1,2, and the YAML file"),
         (DENSE, {"config": {"max_seq_len": 100}}, "max_seq_len is 100"),
         (DENSE, {"config": {"backend": "tensorrt"}}, "names the TensorRT back end"),
+        (DENSE, {"config": os.devnull}, "is no plain file"),
         (DENSE, {"config": {}, "backend": "tensorrt"}, "no --config"),
         (DENSE, {"acceptance_length": 0.5}, "--acceptance_length is 0.5"),
         (DENSE, {"tp_size": 2, "tensor_parallel_size": 4}, "given twice"),

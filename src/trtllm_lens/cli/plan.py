@@ -121,8 +121,9 @@ def _dropped(dropped: Sequence[Dropped], everything: bool) -> list[str]:
 
 
 def _closing(result: PlanResult) -> list[str]:
-    if result.best:
-        return [f"{paint('Best:', 'green')} {_described(result.best)}", *map(printable, _commands(result.best))]
+    if best := result.best:
+        warnings = [f"{paint('warning:', 'yellow')} {printable(warning)}" for warning in best.warnings]
+        return [*warnings, f"{paint('Best:', 'green')} {_described(best)}", *map(printable, _commands(best))]
     if not result.plans:
         return [paint("No deployment that was tried can serve this.", "red")]
     return [f"{paint('Nothing meets the limits.', 'red')} The nearest miss is {_described(result.plans[0])}"]

@@ -41,6 +41,7 @@ class Deployed:
     server: Server
     memory: Sequence[Memory]
     room: int
+    warnings: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -147,9 +148,9 @@ class Deployer:
             code, reason = "prompt-limit", f"With no chunked prefill, max_num_tokens {tokens} refuses every prompt."
         else:
             is_capped = is_capped or held is None or any(rank.state_bytes for rank in verdict.memory)
-            return Deployed(
-                candidate, stages.line, server, verdict.memory, int(server.capacity if is_capped else held or 0)
-            )
+            room = int(server.capacity if is_capped else held or 0)
+            warnings = tuple(f"{x.message} [{x.code}]" for x in verdict.findings if x.severity == "warning")
+            return Deployed(candidate, stages.line, server, verdict.memory, room, warnings)
         return Dropped(**dataclasses.asdict(candidate), code=code, reason=reason)
 
     def _choice(self, layout: Parallelism, algo: str | None, role: str, batch: int) -> Choice:

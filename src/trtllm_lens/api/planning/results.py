@@ -69,8 +69,8 @@ class Plan(Candidate):
     """One that serves `concurrency` users, of whom `max_concurrency` fit at once. The others wait, within `ttft_ms`.
 
     Times and rates are estimates, and count output tokens. `bound` is what most of a generation step goes to.
-    `options` are those that it adds to the user's, in `options_file`. With a `pair`, the layout and the command are
-    the decode workers'.
+    `options` are those that it adds to the user's, in `options_file`. `warnings` are those of its check. With a
+    `pair`, the layout, the command and the warnings are the decode workers'.
     """
 
     gpus: int
@@ -87,6 +87,7 @@ class Plan(Candidate):
     options: Mapping[str, Any]
     options_file: str | None
     untimed: tuple[str, ...]
+    warnings: tuple[str, ...]
     pair: Pairing | None
 
     @property

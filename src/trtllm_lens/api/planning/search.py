@@ -173,6 +173,7 @@ class PlanSearch:
             options=deployed.line.options,
             options_file=self._options_file(deployed),
             untimed=time.untimed,
+            warnings=deployed.warnings,
             pair=pair,
         )
 

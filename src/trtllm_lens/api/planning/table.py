@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from trtllm_lens.printable import time_text
+from trtllm_lens.printable import counted, time_text
 from trtllm_lens.render.sections import Section
 
 if TYPE_CHECKING:
@@ -44,4 +44,6 @@ def plan_table(plans: Sequence[Plan]) -> Section:
 def _remark(plan: Plan) -> str:
     if not plan.meets_limits:
         return "misses a limit"
-    return "users wait" if plan.max_concurrency < plan.concurrency else ""
+    if plan.max_concurrency < plan.concurrency:
+        return "users wait"
+    return counted(len(plan.warnings), "warning") if plan.warnings else ""

@@ -40,6 +40,8 @@ _UNSET = object()
 
 def fixed_settings(source: Any, flags: Mapping[str, Any], gpu: Gpu) -> Change:
     stated = _read(source, flags, gpu).deployment.stated
+    if isinstance(file := flags.get("config"), str | os.PathLike) and not os.path.isfile(file):
+        raise InputError(f"--config {file} is no plain file, and a plan reads it for each deployment. Save it as one.")
     keys = as_option_keys(Change(dict.fromkeys(_SETTINGS)))
     found = {name: stated.get(key) for name, key in zip(_SETTINGS, keys, strict=True)}
     return Change({name: value for name, value in found.items() if value not in (None, -1)})
@@ -122,6 +124,11 @@ def _options(users: Serving, choice: Choice, flags: Mapping[str, Any]) -> Iterat
     is_dealt = choice.layout.enable_attention_dp
     if users.model.experts and users.gpu.sm in (100, 103) and users.expert_backend == "CUTLASS" and not is_dealt:
         yield {"moe_config.backend": "TRTLLM"}
+    # A GPU with no FP4 arithmetic runs such weights through Marlin, which has to be asked for.
+    with_marlin = users.release.expert_kernels.get("MARLIN", {}).get(NVFP4, ())
+    if users.quantization.algo == NVFP4 and users.gpu.sm in with_marlin:
+        experts = {"moe_config.backend": "MARLIN"} if users.model.experts else {}
+        yield {"nvfp4_gemm_config.allowed_backends": ["marlin"], **experts}
     tokens = users.options.max_num_tokens or choice.limits["max_num_tokens"]
     if tokens < choice.prompt_len:
         yield {"enable_chunked_prefill": True}
