@@ -15,6 +15,7 @@ _PACKAGE = Path(__file__).parents[3]
 _IMPORT = re.compile(r"^ *(?:import (trtllm_lens[\w.]*)|from (trtllm_lens[\w.]*) import (\([^)]*|.*))", re.MULTILINE)
 # transformers and PyTorch choose between implementations by variables that begin so.
 _SWITCHES = ("TRANSFORMERS_", "USE_", "TORCH", "PYTORCH_")
+_OWN = "TORCHINDUCTOR_CACHE_DIR"  # PyTorch sets this one itself, as it is imported.
 
 
 def fingerprint(module: str) -> str:
@@ -24,7 +25,7 @@ def fingerprint(module: str) -> str:
         sys.version,
         sorted(set(_distributions())),
         sorted(_file_states("transformers")),
-        sorted((name, value) for name, value in os.environ.items() if name.startswith(_SWITCHES)),
+        sorted((name, value) for name, value in os.environ.items() if name.startswith(_SWITCHES) and name != _OWN),
     )
     return hashlib.sha256(ascii(facts).encode()).hexdigest()
 

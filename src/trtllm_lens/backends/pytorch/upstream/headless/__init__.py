@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import importlib
 import importlib.util
 import os
 import sys
@@ -87,7 +86,7 @@ class Headless:
                 self._load_back_end(root)
             except Exception as error:
                 self.failure = error
-                _import_alone(self.seams.module("TorchLlmArgs"))
+                self._load_options()
 
     def _load_back_end(self, root: Path) -> None:
         self._libraries = define_operators(root)
@@ -95,16 +94,21 @@ class Headless:
         self.seams.place("create_py_executor")  # It imports all that a start-up needs, and so all that is replaced.
         replace_functions(self.seams, self.device, self.calls)
 
+    def _load_options(self) -> None:
+        """The packages above the options and above the back end import everything else, so neither is run."""
+        for seam in filter(self.seams.has, ("TorchLlmArgs", "create_py_executor")):
+            _skip_packages_above(self.seams.module(seam))
+        self.seams.place("TorchLlmArgs")
+
 
 def _is_replaced(module: str) -> bool:
     parts = module.split(".")
     return parts[0] in _REPLACED or not _REPLACED_AT_ANY_DEPTH.isdisjoint(parts)
 
 
-def _import_alone(module: str) -> None:
-    """Import a module without running those of its packages that have not loaded: they import everything else."""
+def _skip_packages_above(module: str) -> None:
+    """Each that has not loaded becomes an empty one, whose modules can still be imported."""
     parts = module.split(".")
     for package in (".".join(parts[:depth]) for depth in range(1, len(parts))):
         if package not in sys.modules and (spec := importlib.util.find_spec(package)):
             sys.modules[package] = importlib.util.module_from_spec(spec)
-    importlib.import_module(module)
