@@ -6,7 +6,7 @@ import json
 import re
 
 import pytest
-from browser import launched, needs_chromium, visited
+from browser import launched, needs_browser, visited
 from msgspec.structs import replace
 from onnx_models import encoder, saved
 from recordings import RECORDED, recording
@@ -23,7 +23,7 @@ from trtllm_lens.rtx_compile.found import Kernel, Kernels
 from trtllm_lens.rtx_compile.overlay import with_kernels
 from trtllm_lens.rtx_compile.target import Target
 
-pytestmark = needs_chromium
+pytestmark = needs_browser
 expect = pytest.importorskip("playwright.sync_api").expect
 
 WORKLOAD = ["--gpu", "B200", "--input_len", "100", "--output_len", "20", "--concurrency", "4"]
@@ -45,8 +45,8 @@ def built(folder, *flags, **changes):
 
 @pytest.fixture(scope="module")
 def browser():
-    with launched() as chromium:
-        yield chromium
+    with launched() as started:
+        yield started
 
 
 @pytest.fixture(scope="module")
@@ -192,7 +192,7 @@ def test_a_fusion_is_found_by_its_flag(pages):
 
 def test_a_closed_run_says_that_its_size_is_one_blocks(pages):
     page = pages["tensorrt"]
-    page.goto(page.url.partition("#")[0] + "#close=module+transformer.layers.0&module=transformer.layers.0")
+    page.evaluate('location.hash = "close=module+transformer.layers.0&module=transformer.layers.0"')
     expect(page.locator(".selected")).to_contain_text("in each block")
     expect(page.locator("#panel")).to_contain_text("Weights, in all blocks")
 
@@ -213,7 +213,7 @@ def test_a_modules_sum_rounds_as_the_terminal_does(browser, tmp_path):
     with visited(browser, write_page(tmp_path, [page_part(sketch.done(x))]), "#module=part") as page:
         expect(page.locator("#panel tr", has_text="Weights")).to_contain_text("1.62 KiB")
         expect(page.locator("#topic-time")).to_contain_text("--input_len")
-        assert page.locator("#colour option[value=time]").is_disabled()
+        expect(page.locator("#colour option[value=time]")).to_have_js_property("disabled", True)
 
 
 def test_faults_mark_only_their_own_layers_on_every_stage(browser, tmp_path):

@@ -1,8 +1,9 @@
+import contextlib
 import itertools
 from xml.etree import ElementTree
 
 import pytest
-from browser import launched, needs_chromium, visited
+from browser import launched, needs_browser, visited
 from msgspec.structs import replace
 from references import ROOT
 from sketches import Sketch, decoder
@@ -14,16 +15,21 @@ from trtllm_lens.render.page.document import write_page
 from trtllm_lens.render.page.parts import page_part
 from trtllm_lens.results import Finding, Memory, Verdict
 
-pytestmark = needs_chromium
+pytestmark = needs_browser
 expect = pytest.importorskip("playwright.sync_api").expect
 
 HOSTILE = "</script><img src=x onerror=alert(1)>&\"'$title"
 
 
 @pytest.fixture(scope="module")
-def browser():
-    with launched() as chromium:
-        yield chromium
+def downloads(tmp_path_factory):
+    return tmp_path_factory.mktemp("downloads")
+
+
+@pytest.fixture(scope="module")
+def browser(downloads):
+    with launched(downloads_path=downloads) as started:
+        yield started
 
 
 @pytest.fixture(scope="module")
@@ -47,6 +53,17 @@ def card(page, title):
     return page.locator(".card").filter(has=page.get_by_text(title, exact=True))
 
 
+def saved_svg(page, folder):
+    """Firefox tells Playwright nothing of a download, so the folder is watched."""
+    for _ in range(300):
+        for path in folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):  # It is renamed once it is whole.
+                if (content := path.read_bytes()).endswith(b"</svg>"):
+                    return content
+        page.wait_for_timeout(100)
+    pytest.fail("Nothing was saved.")
+
+
 def search(page, words):
     page.keyboard.press("/")
     page.keyboard.type(words)
@@ -57,7 +74,7 @@ def test_the_70b_page_opens_searches_selects_and_switches_rank(browser, tmp_path
     config = ROOT / "examples" / "llama2-70b-tp8" / "config.json"
     flags = ["--gemm_plugin", "auto", "--dry-run", "--visualize-network", "--workers", "1"]
     assert trtllm_build(["--model_config", str(config), "--output_dir", str(tmp_path), *flags]) == 0
-    assert (tmp_path / "index.html").stat().st_size < 3_000_000
+    assert (tmp_path / "index.html").stat().st_size < 500_000
     with visited(browser, tmp_path / "index.html") as page:
         panel = page.locator("#panel")
         expect(page.locator(".picker")).to_contain_text("× 80")
@@ -161,12 +178,11 @@ def test_nothing_overlaps_with_every_module_open(browser, small):
             )
 
 
-def test_the_export_is_the_current_view_in_the_systems_theme(browser, small):
+def test_the_export_is_the_current_view_in_the_systems_theme(browser, small, downloads):
     with visited(browser, small, color_scheme="dark") as page:
         card(page, "norm").click()
-        with page.expect_download() as download:
-            page.click("#export")
-        sheet = ElementTree.parse(download.value.path()).getroot()
+        page.click("#export")
+        sheet = ElementTree.fromstring(saved_svg(page, downloads))
     assert {"sqrt", "a sketch, release 1", "Decoder, rank 0 of 4"} <= set(sheet.itertext())
     assert sheet[0].get("fill") == "#12161d"
 

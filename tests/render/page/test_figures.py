@@ -9,13 +9,12 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from browser import needs_chromium
+from browser import Visit, launched, needs_browser
 from definitions import DELTA_RULE, needs_transformers
 from msgspec.structs import replace
 from recordings import recording
 from references import ROOT
 from small_models import write_model
-from tabs import Visit, opened_tab
 
 from trtllm_lens.cli.main import trtllm_lens
 from trtllm_lens.graph.file import encode
@@ -23,7 +22,7 @@ from trtllm_lens.graph.modules import with_block
 from trtllm_lens.printable import format_bytes, time_text
 from trtllm_lens.render.page.memory import PURPOSES
 
-pytestmark = needs_chromium
+pytestmark = needs_browser
 
 SCRIPTS = [Path(__file__).with_name(name).read_text() for name in ("probe.js", "walks.js")]
 WORKLOAD = ["--input_len", 100, "--output_len", 20, "--concurrency", 4]
@@ -77,9 +76,9 @@ def report(folder):
 
 
 @pytest.fixture(scope="module")
-def page(folder, tmp_path_factory):
-    with opened_tab(tmp_path_factory.mktemp("profile")) as tab:
-        yield Visit(tab, folder, SCRIPTS)
+def page(folder):
+    with launched() as browser:
+        yield Visit(browser.new_page(), folder, SCRIPTS)
 
 
 def branches(tree):
@@ -284,6 +283,16 @@ def test_switching_the_step_twice_ends_on_the_second(page, report):
     page.open("experts")
     page.do('choose("#step", "generation"); choose("#step", "context"); await pause(500);')
     assert page.ask('[one("#step").value, place().address.step ?? "context"]') == ["context", "context"]
+
+
+def test_each_step_is_exported_under_a_name_of_its_own(page, report):
+    report("experts")
+    export = (
+        'let name; HTMLAnchorElement.prototype.click = function () { name = this.download; }; one("#export").click();'
+    )
+    for step in ("context", "generation"):
+        page.open("experts", f"#step={step}")
+        assert page.do(f"{export} return name;") == f"rank0-{step}-view.svg"
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,21 +1,20 @@
-"""Searching and getting around, on a page of each sort of network. PAGE_BROWSER=firefox runs them in Firefox."""
+"""Searching and getting around, on a page of each sort of network."""
 
 import json
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from browser import needs_chromium
+from browser import Visit, launched, needs_browser
 from onnx_models import encoder, saved
 from recordings import RECORDED
 from references import ROOT
 from sketches import Sketch
-from tabs import Visit, opened_tab
 
 from trtllm_lens import Graph
 from trtllm_lens.cli.main import trtllm_build, trtllm_lens
 
-pytestmark = needs_chromium
+pytestmark = needs_browser
 
 PROBE = Path(__file__).with_name("probe.js").read_text()
 WORKLOAD = ["--gpu", "H100", "--input_len", "100", "--output_len", "20", "--concurrency", "4"]
@@ -62,9 +61,9 @@ def pages(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def tab(tmp_path_factory):
-    with opened_tab(tmp_path_factory.mktemp("profile")) as opened:
-        yield opened
+def tab():
+    with launched() as browser:
+        yield browser.new_page()
 
 
 @pytest.fixture
@@ -240,5 +239,5 @@ def test_a_second_click_on_the_same_spot_undoes_the_first(page, sort):
         box, before = page.place()["box"], page.ask(count)
         spot = box["x"] + across * box["width"], box["y"] + down * box["height"]
         for is_undone in (False, True, False):
-            page.tab.click(*spot)
+            page.tab.mouse.click(*spot)
             assert (page.ask(count) == before) is is_undone
