@@ -143,7 +143,7 @@ def _heads_by_shape(call: Invocation, workload: Workload) -> Attending:
     """From queries, keys and values of [batch, heads, tokens, size], or an indexer's queries of [..., heads, size]."""
     shapes = [argument.shape(workload) for argument in call.taking(OperandRole.DATA)]
     if operator_named(call.op).indexes and shapes:
-        return indexer_heads(*shapes[0][-2:], keeps=1)  # The call does not say how many a later one keeps.
+        return indexer_heads(shapes[0][-2], shapes[0][-1], keeps=1)  # Only a later call says how many are kept.
     if len(shapes) < 3 or any(len(shape) != 4 for shape in shapes[:3]):
         raise NoCost("its heads are not known")
     query, key, value = shapes[:3]

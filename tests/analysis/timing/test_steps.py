@@ -2,6 +2,7 @@ import pickle
 
 import pytest
 from embedded_models import TINY_LLAMA, network_of
+from msgspec.structs import replace
 from recordings import NAMES, recording
 from sketches import Sketch
 
@@ -9,6 +10,7 @@ from trtllm_lens.analysis.timing.calibration import accuracy, caveat, layer_cave
 from trtllm_lens.analysis.timing.speeds import has_speed, link_between, peak_tflops
 from trtllm_lens.analysis.timing.steps import StepTimer
 from trtllm_lens.errors import Unsupported
+from trtllm_lens.graph.network import Threshold
 from trtllm_lens.ops.cost import Workload
 from trtllm_lens.spec.gpus import GPUS, find_gpu
 
@@ -29,6 +31,14 @@ def test_a_large_gemm_is_bound_by_memory_for_a_token_and_by_compute_for_a_prompt
     assert (token.bound, prompt.bound) == ("memory", "compute")
     assert 1 < token.ms / (2 * 8192**2 / 3350e6) < 2
     assert 1 < prompt.ms / (2 * 4096 * 8192**2 / 989e9) < 2
+
+
+def test_attention_that_only_a_longer_prompt_than_the_recorded_one_runs_is_named():
+    network = recording(NAMES[0])
+    scores = Threshold("context", 2048, ("indexer aten.arange", "indexer deep_gemm.fp8_mqa_logits"), ())
+    timer = StepTimer(replace(network, step=replace(network.step, thresholds=(scores,))))
+    assert timer.step(H100, PROMPT).untimed == ("deep_gemm.fp8_mqa_logits",)
+    assert timer.step(H100, Workload.context(1, 2048)).untimed == ()
 
 
 def test_an_unknown_operator_is_named_and_given_no_time():

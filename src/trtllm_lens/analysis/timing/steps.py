@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -26,6 +26,7 @@ from trtllm_lens.analysis.timing.kernels import Launch, find_launches
 from trtllm_lens.analysis.timing.speeds import link_between, speed_of
 from trtllm_lens.backends.choice import backend_of
 from trtllm_lens.graph.network import Network
+from trtllm_lens.ops import OpKind, operator_named
 from trtllm_lens.ops.cost import Cost, NoCost, Work, Workload
 from trtllm_lens.ops.cost_rules import cost_of
 from trtllm_lens.spec.deployment import Deployment
@@ -84,6 +85,7 @@ class StepTimer:
         steps = {"context": network} | ({"generation": network.generation} if nested and network.generation else {})
         self._launches = {name: find_launches(step) for name, step in steps.items()}
         self._modules = {name: [layer.module for layer in step.layers] for name, step in steps.items()}
+        self._thresholds = [threshold for step in steps.values() if step.step for threshold in step.step.thresholds]
         self._curves, self._timed = curves, dict[tuple[Gpu, Workload], _Kernels]()
         deployment: Deployment = backend_of(network).deployment_of(network)
         self.layout, self.limits, self.stepping = deployment.parallelism, deployment.limits, deployment.stepping
@@ -159,9 +161,16 @@ class StepTimer:
             return workload
         return replace(workload, generating=batch, cached=workload.cached * workload.generating // batch)
 
+    def _unrecorded(self, workload: Workload) -> Iterator[str]:
+        """The attention that a step runs only with more tokens than were recorded, such as an indexer's scores."""
+        for threshold in self._thresholds:
+            if threshold.step == self.network_of(workload) and threshold.above < workload.read + workload.tokens:
+                names = (entry.rpartition(" ")[2] for entry in threshold.added)
+                yield from (name for name in names if operator_named(name).kind is OpKind.ATTENTION)
+
     def _time_kernels(self, gpu: Gpu, workload: Workload) -> _Kernels:
         launches, columns, calls = list[Launch](), [], 0.0
-        untimed, unmeasured = dict[str, None](), dict[str, None]()
+        untimed, unmeasured = dict.fromkeys(self._unrecorded(workload)), dict[str, None]()
         # A draft model's later runs each add one token to every request.
         drafting = Workload.generation(workload.requests, workload.cached or workload.input_len)
         for launch in self._launches[self.network_of(workload)]:
