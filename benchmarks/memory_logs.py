@@ -65,7 +65,7 @@ GEMM = {"gemm_plugin": "auto"}
 UNFUSED_MLP = GEMM | {"use_fused_mlp": False}  # The default before 0.13.
 FP8 = {"qformat": "fp8", "kv_cache_dtype": "fp8"}
 TORCH = {"backend": "pytorch"}
-ENGINE_RELEASE = "0.17.0.dev"  # For a log that names none. Later releases' run-time buffers differ.
+ENGINE_RELEASE = "0.17.0.dev"  # Where a log's flags name none. Later releases' run-time buffers differ.
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ ROWWISE = "FP8_PER_CHANNEL_PER_TOKEN"
 FP8 = "FP8"
 NVFP4 = "NVFP4"
 MXFP4 = "MXFP4"  # The GPU and the expert back end decide on the activations' type.
+CACHE_ALGOS = {("float", 8): FP8, ("float", 4): NVFP4, ("int", 8): "INT8"}  # By a `kv_cache_scheme`'s type and bits.
 
 _ALIASES = {"FP8_PB_WO": BLOCK_FP8, "FP8_BLOCK": BLOCK_FP8, "NO_QUANT": "", "NONE": "", "NVFP4_AWQ": NVFP4}
 # TensorRT-LLM's names for the modules that it fuses, which quant_cfg.json uses.
@@ -32,7 +33,6 @@ _FUSED = {
     "qkv_proj": ("q_proj", "k_proj", "v_proj"),
     "fused_a": ("q_a_proj", "kv_a_proj_with_mqa"),
 }
-_CACHE_ALGOS = {("float", 8): FP8, ("float", 4): NVFP4, ("int", 8): "INT8"}
 _NO_METHOD = "unstated"
 _ONE_EXPERT = re.compile(r"(?<=\.experts)\.(\d+\.)?\w+$")
 
@@ -136,7 +136,7 @@ class StoredQuantization(ModelOptScheme, frozen=True):
         """ModelOpt names it in hf_quant_config.json, and gives a scheme in a `quantization_config`."""
         scheme = self.kv_cache_scheme
         if isinstance(scheme, NumberFormat):
-            scheme = _CACHE_ALGOS.get((scheme.type, scheme.num_bits))
+            scheme = CACHE_ALGOS.get((scheme.type, scheme.num_bits))
         return algo_named(self.kv_cache_quant_algo or scheme or "")
 
     @property

@@ -269,7 +269,7 @@ def test_the_recurrent_state_has_the_type_in_the_config_once_the_release_reads_i
         (MXFP4, "1.3.0rc29", {"use_kv_cache_manager_v2": False}, [4096]),
         ({}, "1.3.0rc29", {}, [4096]),
         ({}, "1.3.0rc29", {"use_kv_cache_manager_v2": True}, [128, 4096]),
-        ({"architectures": ["Gemma4ForCausalLM"]}, "1.3.0rc16", {}, [128, 4096]),
+        ({"architectures": ["Gemma4ForCausalLM"]}, "1.3.0rc10", {}, [128, 4096]),
         ({"architectures": ["Gemma4ForCausalLM"]}, "1.3.0rc16", {"max_attention_window": [512]}, [512]),
     ],
 )

@@ -174,6 +174,12 @@ HISTORY = (
         maybe_since="1.2.0rc1",
         checkpoint_formats={"compressed-tensors FP8 per channel", "compressed-tensors FP8 per block"},
     ),
+    Differences(  # Any release that serves them follows their windows.
+        "1.3.0rc4",
+        windowed_architectures=names("""
+            Gemma4ForCausalLM Gemma4ForConditionalGeneration Gemma4UnifiedForConditionalGeneration
+        """),
+    ),
     Differences("1.3.0rc6", maybe_since="1.3.0rc5", reads_state_dtype=True),  # 11582
     Differences(  # 11035
         "1.3.0rc7",
@@ -202,7 +208,6 @@ HISTORY = (
             Exaone4_5_ForConditionalGeneration Gemma4ForCausalLM Gemma4ForConditionalGeneration LagunaForCausalLM
             Qwen3_5ForCausalLM Qwen3_5ForConditionalGeneration Qwen3_5MoeForCausalLM Qwen3_5MoeForConditionalGeneration
         """),
-        windowed_architectures=["Gemma4ForCausalLM", "Gemma4ForConditionalGeneration"],
     ),
     Differences(  # 14282
         "1.3.0rc18",
@@ -410,7 +415,6 @@ HISTORY = (
             MiniMaxM3SparseForConditionalGeneration NemotronNASForCausalLM Qwen4ExpForCausalLM
             Qwen4ExpForConditionalGeneration Step3p5ForCausalLM Step3p7ForConditionalGeneration
         """),
-        windowed_architectures=["Gemma4UnifiedForConditionalGeneration"],
         expert_kernels={
             "CUTEDSL": {NVFP4: BLACKWELL, BLOCK_FP8: ()},
             "TRTLLM": {"": DATA_CENTRE_BLACKWELL},

@@ -15,6 +15,7 @@ from trtllm_lens.backends.tensorrt.huggingface.exclusions import translated
 from trtllm_lens.backends.tensorrt.huggingface.fields import HuggingFaceFields
 from trtllm_lens.errors import Unsupported
 from trtllm_lens.releases import require
+from trtllm_lens.spec.quantization import CACHE_ALGOS
 
 READS_MODELOPT = "modelopt"  # In a release's `converter_reads`.
 
@@ -77,7 +78,7 @@ def _kv_cache(stored: ConfigFields) -> str | None:
         return read_algorithm(stored, "kv_cache_scheme")
     scheme = stored.section("kv_cache_scheme")
     form = (scheme.text("type", "float").lower(), scheme.integer("num_bits", 8))
-    if kind := {("float", 8): "FP8", ("float", 4): "NVFP4", ("int", 8): "INT8"}.get(form):
+    if kind := CACHE_ALGOS.get(form):
         return read_algorithm(ConfigFields({name: kind}, stored.origin, stored.prefix, stored.release), name)
     raise stored.error("kv_cache_scheme", "8-bit or 4-bit floats, or 8-bit integers")
 
