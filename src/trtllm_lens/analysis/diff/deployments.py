@@ -82,7 +82,9 @@ def compare_deployments(old: Side, new: Side, usage: Usage | None = None, shapes
     fusions, parts, difference = None, [], None
     if old.networks and new.networks:
         if (fusions := fusion_changes(old, new)) is None:
-            notes.append("Fusions are not compared: a model's definition does not show them. Add --trtllm-source DIR.")
+            notes.append(
+                "Fusions are not compared: only a recording of your TensorRT-LLM (--trtllm_source) shows them."
+            )
         if old.request.backend == new.request.backend:
             difference = compare_ranks(old, new, shapes)
         else:

@@ -20,7 +20,7 @@ from trtllm_lens.spec.deployment import Change
 
 # These differ from model to model, and the layer's own fields say how.
 _WORDED_BY_LAYER = ("attention", "moe", "reduce_fusion")
-_UNSEEN = "this is the model's definition, not TensorRT-LLM's kernels; add --trtllm-source DIR to see those"
+_UNSEEN = "this is the model's definition, and only a recording of your TensorRT-LLM (--trtllm_source) has its kernels"
 _FOREIGN = Reason("TensorRT-LLM did not build this network")
 
 
