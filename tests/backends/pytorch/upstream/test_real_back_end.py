@@ -13,6 +13,7 @@ from recordings import NAMES, RECORDED, recording
 from references import SHARED
 
 from trtllm_lens.backends.pytorch.deployment import Serving
+from trtllm_lens.backends.pytorch.named_files import with_draft_config
 from trtllm_lens.backends.pytorch.request import ServeRequest
 from trtllm_lens.backends.pytorch.upstream.frontend import PytorchFrontend
 from trtllm_lens.dtypes import DTYPES, byte_size
@@ -43,7 +44,7 @@ CORRECTIONS = {"[16, 12, 128], float32[192]": "[16, 12, 128], float32[16, 12, 1]
 def request_for(model, gpu, settings=None, trial=True, shortcuts=True, num_hidden_layers=None):
     config, origin = read_model_files(MODELS / model)
     config = shortened(config, num_hidden_layers) if num_hidden_layers else config
-    deployment = Serving.read(config, settings or {}, find_gpu(gpu))
+    deployment = Serving.read(with_draft_config(config, settings or {}, []), settings or {}, find_gpu(gpu))
     return ServeRequest(deployment=deployment, origin=origin, is_trial=trial, shortcuts=shortcuts)
 
 
