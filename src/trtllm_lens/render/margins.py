@@ -41,7 +41,7 @@ def write_margins(facts: Facts, scope: Scope, view: View, detail: str, overlay: 
 
 
 def deployment_text(network: Network, judged_on: str) -> str:
-    """The layout, the types and the GPU. It is empty for a network that does not say how it was made."""
+    """The layout, the types, the drafts and the GPU. It is empty for a network that does not say how it was made."""
     if network.model_config is None:
         return ""
     deployment = backend_of(network).deployment_of(network)
@@ -49,7 +49,9 @@ def deployment_text(network: Network, judged_on: str) -> str:
         return ""
     algo, gpu = deployment.quantization.algo, deployment.gpu.name if deployment.gpu else judged_on
     types = f"{deployment.model.dtype}, {f'quantized to {algo}' if algo else 'not quantized'}"
-    return " · ".join(filter(None, (str(deployment.parallelism), types, gpu and f"for {gpu}")))
+    drafts = deployment.limits.max_draft_len
+    speculation = f"{counted(drafts, 'draft token')} a step" if drafts else ""
+    return " · ".join(filter(None, (str(deployment.parallelism), types, speculation, gpu and f"for {gpu}")))
 
 
 def layers_text(facts: Facts, count: int, computing: int) -> str:
