@@ -15,7 +15,7 @@ from playwright.sync_api import Page, sync_playwright
 ROOT = Path(__file__).resolve().parent.parent
 IMAGES = ROOT / "docs" / "images"
 
-DRY_RUN = "build --dry-run --visualize-network --output_dir {out} --model_config"
+DRY_RUN = "build --dry-run --visualize-network --output_dir . --model_config"
 LLAMA = f"{DRY_RUN} examples/llama2-70b-tp8/config.json --gemm_plugin auto"
 WORKLOAD = "--gpu H100 --input_len 1000 --output_len 200 --concurrency 64"
 
@@ -23,17 +23,16 @@ WORKLOAD = "--gpu H100 --input_len 1000 --output_len 200 --concurrency 64"
 SOURCES = {
     "kernels.svg": (f"{LLAMA} --kernels", "rank0.svg"),
     "time.svg": (
-        f"trtllm-serve examples/llama3.3-70b --frontend transformers --tp_size 4 {WORKLOAD} --output_dir {{out}}",
+        f"trtllm-serve examples/llama3.3-70b --frontend transformers --tp_size 4 {WORKLOAD} --output_dir .",
         "rank0.generation.svg",
     ),
     "plan.svg": (
         "plan examples/llama3.3-70b --input_len 8192 --output_len 1024 --concurrency 64 --gpu H100,B200"
-        " --quant_algo FP8,NVFP4 --tpot_ms 50 --output {out}/plan.svg",
+        " --quant_algo FP8,NVFP4 --tpot_ms 50 --output plan.svg",
         "plan.svg",
     ),
     "diff.svg": (
-        "diff examples/definitions/qwen3-30b-a3b --tp_size 4 --ep_size 4 --to_enable_attention_dp"
-        " --output {out}/diff.svg",
+        "diff examples/definitions/qwen3-30b-a3b --tp_size 4 --ep_size 4 --to_enable_attention_dp --output diff.svg",
         "diff.svg",
     ),
     "page.png": (f"{LLAMA} {WORKLOAD}", "index.html"),
@@ -75,8 +74,9 @@ def main() -> None:
     for name in sys.argv[1:] or SOURCES:
         command, written = SOURCES[name]
         with tempfile.TemporaryDirectory() as folder:
-            words = [word.format(out=folder) for word in shlex.split(command)]
-            run = subprocess.run([sys.executable, "-m", "trtllm_lens", *words], cwd=ROOT, stdout=subprocess.DEVNULL)
+            shutil.copytree(ROOT / "examples", Path(folder, "examples"))  # `plan` also writes where it is run.
+            words = [sys.executable, "-m", "trtllm_lens", *shlex.split(command)]
+            run = subprocess.run(words, cwd=folder, stdout=subprocess.DEVNULL)
             if run.returncode > 1:  # A difference or a finding is what some of them show.
                 run.check_returncode()
             if name in SCENES:
