@@ -50,3 +50,11 @@ def test_the_example_has_the_models_parameter_count(name, count):
     if config.get("tie_word_embeddings"):
         del tensors["lm_head.weight"]
     assert sum(math.prod(tensor.shape) for tensor in tensors.values()) == count
+
+
+def test_the_experts_card_has_no_unset_field_and_a_scaled_residual_is_named(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    [flags] = [flags for picture, flags in ENTRIES.items() if picture.stem == "mixtral-8x7b"]
+    assert trtllm_build([*flags, "--output_dir", str(tmp_path), "--workers", "1"]) == 0
+    picture = (tmp_path / "rank0.svg").read_text()
+    assert ">8 experts, top 2<" in picture and ">multiply, residual add<" in picture

@@ -24,9 +24,11 @@ _HINTS = {
     OpKind.DEQUANTIZE: "dequantize",
     OpKind.QUANTIZE: "quantize",
 }
+_UNSET = -1  # Such as the group size of experts that are not quantized.
 _PHRASES = {
     "number_of_experts": "{} experts",
     "top_k": "top {}",
+    "experts_per_token": "top {}",
     "group_size": "groups of {}",
     "max_low_rank": "rank up to {}",
     "tgt_rank": "to rank {}",
@@ -53,7 +55,9 @@ def summary(fields: Mapping[str, Any]) -> str:
         mode = mode if isinstance(mode := fields.get("kv_cache_quant_mode"), int) else 0
         stored = "int8 " if mode & INT8_KV_CACHE else "fp8 " if mode & FP8_KV_CACHE else ""
         parts.append(f"{'paged' if fields['paged_kv_cache'] else 'continuous'} {stored}cache")
-    parts += [phrase.format(value_text(fields[name])) for name, phrase in _PHRASES.items() if name in fields]
+    for name, phrase in _PHRASES.items():
+        if fields.get(name, _UNSET) != _UNSET:
+            parts.append(phrase.format(value_text(fields[name])))
     if "group" in fields:
         parts.append(ranks_text(fields["group"]))
     return ", ".join(parts)

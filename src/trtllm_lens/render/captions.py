@@ -137,8 +137,8 @@ class Captions:
             opening = wrap([f"{class_name}:", steps[0]], separator=" ") if class_name else steps[:1]
             described = opening[:-1] + wrap([opening[-1], *steps[1:]])
             return lines("title", [name]) + lines("detail", described)
-        if len(piece.layers) == 1 and self._is_residual(first):
-            steps = ["residual add"]
+        if steps[-1] == "add" and self._is_residual(self._layers[piece.layers[-1]]):
+            steps = [*steps[:-1], "residual add"]
         elif self._titled_by_steps(piece, name):
             steps = [fused_steps(self._facts, first) or steps[0]]
         found = lines("title", wrap(steps, 40))
