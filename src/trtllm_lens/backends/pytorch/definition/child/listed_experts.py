@@ -25,7 +25,7 @@ class StackedExperts(nn.Module):
         self.down_proj = nn.Parameter(matrix.new_empty(len(experts), hidden, width))
 
 
-def stack_listed_experts(model: nn.Module) -> None:
+def stack_listed_experts(model: Any) -> None:
     """It knows two kinds of block: DeepSeek's, whose loop is a method, and Mixtral's, which holds only a router."""
     for block in [module for module in model.modules() if _lists_gated_experts(module)]:
         if hasattr(block, "moe"):
