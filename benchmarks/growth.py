@@ -1,6 +1,6 @@
 """The CPU time of a dry run with 400 blocks against one with 40, on one front end, once that has started.
 
-The flags are those of `trtllm-lens trtllm-serve`, such as `--backend tensorrt` or `--trtllm-source DIR`.
+The flags are those of `trtllm-lens trtllm-serve`, such as `--backend tensorrt` or `--trtllm_source DIR`.
 """
 
 from __future__ import annotations

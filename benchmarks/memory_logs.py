@@ -1,7 +1,7 @@
 """The memory that is predicted, against public logs. It prints the table of docs/validation.md.
 
 Weights are to be within 2%. KV tokens are to be within 10%, and never over by more than 5%.
-The rows of the PyTorch back end need a TensorRT-LLM: give `--trtllm-source`, or they are left out.
+The rows of the PyTorch back end need a TensorRT-LLM: give `--trtllm_source`, or they are left out.
 """
 
 from __future__ import annotations
@@ -240,7 +240,7 @@ def cell(logged: float | None, predicted: float | None) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trtllm-source", help="a TensorRT-LLM with the PyTorch back end")
+    parser.add_argument("--trtllm_source", help="a TensorRT-LLM with the PyTorch back end")
     parser.add_argument("--only", default="", help="only the logs whose title has this")
     arguments = parser.parse_args()
     print("| Deployment | Log | Fitted | Weights, MiB | Activations, MiB | KV tokens |\n|---|---|---|--:|--:|--:|")

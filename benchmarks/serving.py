@@ -25,14 +25,14 @@ os._exit(0)
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Other flags, such as --ep_size 8, are passed on.")
     parser.add_argument("model", type=Path, help="a folder with a config.json, such as DeepSeek-V3's")
-    parser.add_argument("--trtllm-source", type=Path, help="a checkout of TensorRT-LLM, in place of transformers")
+    parser.add_argument("--trtllm_source", type=Path, help="a checkout of TensorRT-LLM, in place of transformers")
     parser.add_argument("--runs", type=int, default=3)
     args, flags = parser.parse_known_args()
 
     line = ["trtllm-serve", args.model.resolve(), "--tp_size", 8, "--gpu", "H200", "--no_cache", *flags]
     if args.trtllm_source:
         imports = [IMPORT_RELEASE, args.trtllm_source.resolve()]
-        line += ["--trtllm-source", args.trtllm_source.resolve()]
+        line += ["--trtllm_source", args.trtllm_source.resolve()]
     else:
         architecture = json.loads((args.model / "config.json").read_text())["architectures"][0]
         imports = ["import sys, torch, transformers; getattr(transformers, sys.argv[1])", architecture]

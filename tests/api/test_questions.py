@@ -97,5 +97,5 @@ def test_flags_are_not_verified_on_another_front_end_than_built_the_network(tmp_
     file = saved(tmp_path) / "rank0.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"frontend": "upstream", "release": "0.15.0"}))
     trial = fusions(file).trials["reduce_fusion"]
-    assert trial.outcome == "unverified" and "0.15.0" in trial.detail and "--trtllm-source" in trial.detail
+    assert trial.outcome == "unverified" and "0.15.0" in trial.detail and "--trtllm_source" in trial.detail
     assert fusions(file, frontend="embedded").trials["reduce_fusion"].outcome == "verified"

@@ -107,7 +107,7 @@ def test_layers_that_only_pass_a_shape_on_share_a_line(diff, builds, tmp_path):
 def test_an_engines_layer_file_is_sent_to_the_commands_that_read_it(diff, tmp_path):
     (tmp_path / "layers.json").write_text('{"Layers": ["conv"]}')
     status, text = diff("plain", tmp_path / "layers.json")
-    assert status == 2 and "--engine-layers" in text
+    assert status == 2 and "--engine_layers" in text
 
 
 def test_names_stay_text_in_every_form(diff, builds, tmp_path):

@@ -54,6 +54,6 @@ def test_it_says_when_trtllm_build_is_not_ours(tmp_path, script, owner):
 
 
 def test_a_wrong_source_is_bad_input(tmp_path):
-    done = run_command("trtllm-lens", "doctor", "--trtllm-source", tmp_path)
+    done = run_command("trtllm-lens", "doctor", "--trtllm_source", tmp_path)
     assert done.returncode == 2
     assert "has no tensorrt_llm/__init__.py" in done.stderr

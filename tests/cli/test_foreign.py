@@ -36,12 +36,12 @@ def test_a_profile_alone_serves_as_a_list_of_layers(capsys):
 def test_an_engine_is_laid_over_an_onnx_model(tmp_path):
     nodes = "".join(f"[ONNX Layer: /encoder/layer.0/{node}]" for node in ("fc/MatMul", "fc/Add"))
     write(Path("layers.json"), {"Layers": [layer("k", "runtime_fusion", ["x"], ["y"], Metadata=nodes)]})
-    assert trtllm_lens(["view", str(saved(encoder(), tmp_path)), "--engine-layers", "layers.json"]) == 0
+    assert trtllm_lens(["view", str(saved(encoder(), tmp_path)), "--engine_layers", "layers.json"]) == 0
     assert "runtime_fusion" in Path("model.svg").read_text(encoding="utf-8")
 
 
 def test_fusions_gives_the_engine_as_json(capsys):
-    assert trtllm_lens(["fusions", LLAMA, "--engine-layers", "layers.json", "--profile", "times.json", "--json"]) == 0
+    assert trtllm_lens(["fusions", LLAMA, "--engine_layers", "layers.json", "--profile", "times.json", "--json"]) == 0
     found = json.loads(capsys.readouterr().out)["engine"]
     assert found["unmatched"] == []
     assert found["layers"][2]["matched"][0].endswith("PLUGIN_V2_GPTAttention_0")
@@ -52,7 +52,7 @@ def test_what_is_drawn_from_saved_files_needs_no_tensorrt(tmp_path):
     script = (
         "import sys; sys.modules['tensorrt'] = sys.modules['tensorrt_rtx'] = None\n"
         "from trtllm_lens.cli.main import trtllm_lens\n"
-        f"runs = [['layers.json'], [{LLAMA!r}, '--engine-layers', 'layers.json'], [{str(export)!r}]]\n"
+        f"runs = [['layers.json'], [{LLAMA!r}, '--engine_layers', 'layers.json'], [{str(export)!r}]]\n"
         "sys.exit(max(trtllm_lens(['view', *words, '--tree']) for words in runs))"
     )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60).returncode == 0
@@ -62,9 +62,9 @@ def test_what_is_drawn_from_saved_files_needs_no_tensorrt(tmp_path):
     ("content", "words", "message"),
     [
         (b"ftrt\0\0\0\0", ["odd"], "odd is a serialized engine"),
-        (b"[I] Layers:\nName: a", [LLAMA, "--engine-layers", "odd"], "odd is not valid JSON"),
+        (b"[I] Layers:\nName: a", [LLAMA, "--engine_layers", "odd"], "odd is not valid JSON"),
         (b'[{"count": 1}, {"name": "a", "averageMs": 1}]', ["layers.json", "--profile", "odd"], "does not match"),
-        (b"", ["layers.json", "--engine-layers", "layers.json"], "Drop --engine-layers"),
+        (b"", ["layers.json", "--engine_layers", "layers.json"], "Drop --engine_layers"),
         (b"", ["layers.json", "--profile", "layers.json"], "layers.json is not a profile"),
     ],
 )

@@ -56,7 +56,7 @@ def test_findings_stop_a_real_build_only_when_strict(tmp_path, flags, status):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--trtllm-source", FAKE], "builds no engine. Add --dry-run"),
+        (["--trtllm_source", FAKE], "builds no engine. Add --dry-run"),
         (["--frontend", "embedded"], "builds no engine. Add --dry-run"),
         (["--visualize-network", "--tp_size", 2], "--tp_size needs --dry-run"),
     ],

@@ -36,5 +36,5 @@ def test_the_releases_own_code_judges_a_line_alike(tmp_path, capsys, release, mo
     source = os.environ.get("TRTLLM_SOURCE")
     if not source or from_source(source).release.version != release:
         pytest.skip(f"TRTLLM_SOURCE is not TensorRT-LLM {release}")
-    status, text = checked(tmp_path, capsys, model, flags, "--trtllm-source", source)
+    status, text = checked(tmp_path, capsys, model, flags, "--trtllm_source", source)
     assert (status != 0) == bool(refusal), text

@@ -100,7 +100,7 @@ def test_with_no_tensorrt_llm_a_known_fault_is_still_found(run):
     status, text = run("trtllm-serve MODEL --gpu 8GB:sm120 --frontend upstream", HYBRID)
     assert status == 1 and "recurrent state alone takes 10.3 GiB" in text and "Nothing is drawn" in text
     status, text = run("trtllm-serve MODEL --frontend upstream")
-    assert status == 2 and "--trtllm-source" in text
+    assert status == 2 and "--trtllm_source" in text
 
 
 def test_fusions_tries_the_options_that_it_suggests(frontend):

@@ -118,7 +118,8 @@ class _Search:
             if not faults:
                 self._cured.update(error.code for error in errors)
                 offer = self.backend.offer(self.deployment, [change])
-                return f"For all {len(errors)} errors together, {offer} {self._promise([change], first)}"
+                them = "both" if len(errors) == 2 else f"all {len(errors)}"
+                return f"For {them} errors together, {offer} {self._promise([change], first)}"
             if not self._stays(first, faults) and all(found.code != "model-config" for found in faults):
                 changed = self.deployment.changed(change)
                 steps = (self._candidates(fault, changed, outcome) for fault in faults)

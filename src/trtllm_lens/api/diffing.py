@@ -126,7 +126,7 @@ class DiffResult:
 
 def picture_suffix(path: Path) -> str:
     if path.suffix.lower() not in (".svg", ".html"):
-        raise InputError(f"-o {path}: the suffix does not name a format. Use .svg or .html.")
+        raise InputError(f"--output {path}: the suffix does not name a format. Use .svg or .html.")
     return path.suffix.lower()
 
 

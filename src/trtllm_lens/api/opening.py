@@ -34,7 +34,7 @@ def open_file(path: StrPath, engine_layers: StrPath | None = None, profile: StrP
         network = read_any(path)
         return engine_report(network, engine_layers, profile) or EngineReview(network)
     if engine_layers is not None:
-        raise InputError(f"{path} is an engine's layer file already. Drop --engine-layers, or name a network.")
+        raise InputError(f"{path} is an engine's layer file already. Drop --engine_layers, or name a network.")
     return _engine(path, profile, None)
 
 
@@ -44,7 +44,7 @@ def read_any(path: StrPath) -> Network:
     if kind == "engine":
         raise InputError(
             f"{path} is not a network file. Name a rank{{N}}.json from --visualize-network. "
-            "A built engine's layer file is for `trtllm-lens view FILE` or `trtllm-lens fusions --engine-layers FILE`."
+            "A built engine's layer file is for `trtllm-lens view FILE` or `trtllm-lens fusions --engine_layers FILE`."
         )
     if kind == "onnx":
         from trtllm_lens.onnx_models import read_onnx

@@ -161,18 +161,18 @@ def _check_flags(asked: Viewing) -> None:
         raise InputError(f"{flag} does not apply to the page, which holds every module at every detail. Remove it.")
     if asked.kernels and (asked.engine_layers or asked.profile):
         raise InputError("--kernels and an engine's files both group the layers. Give one or the other.")
-    for flag, value in (("--engine-layers", asked.engine_layers), ("--profile", asked.profile)):
+    for flag, value in (("--engine_layers", asked.engine_layers), ("--profile", asked.profile)):
         if value is not None and os.path.isdir(asked.file):
             raise InputError(f"{flag} describes one rank's engine. Name that rank's rank{{N}}.json, not a folder.")
     if named is None:
         return
     if suffix_of(named) != ".html" and for_page:
-        raise InputError(f"-o {named} is not an .html file. With --html, name one, or a folder.")
+        raise InputError(f"--output {named} is not an .html file. With --html, name one, or a folder.")
     if os.path.isdir(asked.file) and not for_page:
-        raise InputError(f"{asked.file} holds a network for each rank. Give -o a folder, or name one rank's file.")
+        raise InputError(f"{asked.file} holds a network for each rank. Give --output a folder, or name one file.")
     for read in (asked.file, asked.engine_layers, asked.profile):
         if read and os.path.exists(read) and os.path.exists(named) and named.samefile(read):
-            raise InputError(f"-o {named} is a file that is being read. Name another.")
+            raise InputError(f"--output {named} is a file that is being read. Name another.")
 
 
 def _picture_name(asked: Viewing, rank: int) -> str:

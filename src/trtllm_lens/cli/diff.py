@@ -68,7 +68,7 @@ def _add_outputs(group: argparse._ArgumentGroup) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.output is None and (args.detail or args.focus):
-        raise InputError("--detail and --focus apply to the picture. Add -o FILE.svg or -o FILE.html.")
+        raise InputError("--detail and --focus apply to the picture. Add --output FILE.svg, or FILE.html.")
     if args.output:
         picture_suffix(args.output)  # Before the work, which may be long.
     options = {name: getattr(args, name) for name in ("gpu", "ignore", "fail_on", "shapes", *FIGURE_LIMITS)}

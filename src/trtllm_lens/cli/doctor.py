@@ -144,8 +144,8 @@ def _trial(subject: str, **flags: Any) -> Probe:
 
 def _headless() -> Probe:
     if missing := installation.missing_packages("upstream"):
-        return Probe("--trtllm-source", f"needs {' and '.join(missing)}: install the upstream extra")
-    return Probe("--trtllm-source", f"ready, with torch {_version('torch')}")
+        return Probe("--trtllm_source", f"needs {' and '.join(missing)}: install the upstream extra")
+    return Probe("--trtllm_source", f"ready, with torch {_version('torch')}")
 
 
 def _definitions() -> Probe:

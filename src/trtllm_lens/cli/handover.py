@@ -25,7 +25,7 @@ def wants_engine(peeked: argparse.Namespace) -> bool:
     if peeked.help or peeked.dry_run or _in_build_config(peeked, "dry_run"):
         return False
     if peeked.trtllm_source is not None:
-        raise InputError("--trtllm-source runs with no GPU, so it builds no engine. Add --dry-run.")
+        raise InputError("--trtllm_source runs with no GPU, so it builds no engine. Add --dry-run.")
     found = installed()
     return found is not None and found.has_build_command
 
@@ -131,7 +131,8 @@ def loosen(parser: Parser, words: Sequence[str]) -> None:
             action.choices = None
             if action.dest in FEATURES:  # Some were switches at first.
                 action.nargs, action.const = "?", True
-    known = [flag.replace("-", "_") for flag in parser._option_string_actions]
+    # Those that every release has say nothing of the model, so a command that lacks them still refuses them.
+    known = [flag.replace("-", "_") for flag in (*parser._option_string_actions, *(f"--{x}" for x in _SHARED_FLAGS))]
     for flag in dict.fromkeys(word.partition("=")[0] for word in words if word.startswith("--")):
         if not any(name.startswith(flag.replace("-", "_")) for name in known):
             parser.add_argument(flag, dest=flag, nargs="*", default=argparse.SUPPRESS, help=argparse.SUPPRESS)

@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="PATH",
         help="a .svg, .dot, .png, .pdf, .html, .txt or .json file, or a folder (default: an SVG in the current folder)",
     )
-    parser.add_argument("--tree", action="store_true", help="print a tree; no picture is written unless -o is given")
+    parser.add_argument("--tree", action="store_true", help="print a tree, and write no picture without --output")
     parser.add_argument(
         "--html",
         action="store_true",

@@ -40,7 +40,7 @@ class Installation:
 
 
 def users_copy(source: StrPath | None) -> Installation | None:
-    """The TensorRT-LLM that `--trtllm-source` names, or else the installed one, if there is one."""
+    """The TensorRT-LLM that `--trtllm_source` names, or else the installed one, if there is one."""
     return installed() if source is None else from_source(source)
 
 
@@ -60,12 +60,12 @@ def from_source(source: StrPath) -> Installation:
     fix = "Name a TensorRT-LLM checkout or an unpacked wheel."
     if not folder.is_dir():
         problem = "is not a folder" if folder.exists() else "does not exist"
-        raise NotFound(f"--trtllm-source {source} {problem}. {fix}")
+        raise NotFound(f"--trtllm_source {source} {problem}. {fix}")
     folder = folder.resolve()
     for package in (folder / _PACKAGE, folder):
         if package.name == _PACKAGE and (package / "__init__.py").is_file():
             return _in_folder(package.parent, headless=True)
-    raise InputError(f"--trtllm-source {source} has no {_PACKAGE}/__init__.py. {fix}")
+    raise InputError(f"--trtllm_source {source} has no {_PACKAGE}/__init__.py. {fix}")
 
 
 def _in_folder(root: Path, headless: bool) -> Installation:

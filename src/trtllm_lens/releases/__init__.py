@@ -71,7 +71,7 @@ def named_release(given: object) -> Release:
     if not is_followed(release):
         raise InputError(
             f"--release {text} is not a release that the embedded front end follows. {known} "
-            "For another, pass its source as --trtllm-source."
+            "For another, pass its source as --trtllm_source."
         )
     return FIRST_RELEASE if release.name == FIRST_RELEASE.name else release
 

@@ -140,7 +140,7 @@ def test_mambas_state_is_reserved_for_the_whole_batch():
     sizes = {"rnn_hidden_size": 5120, "rnn_conv_dim_size": 5120, "state_size": 16, "conv_kernel": 4, "use_bias": False}
     more = {"mamba_version": "Mamba1", "rms_norm": True, "residual_in_fp32": True, "pad_vocab_size_multiple": 8}
     model = published(2560, 1, 1, 2560, architecture="MambaForCausalLM", num_hidden_layers=2, layer_types=["recurrent"])
-    flags = f"--trtllm-source {os.environ['TRTLLM_SOURCE']} --paged_kv_cache disable --gpu 1GB:sm86"
+    flags = f"--trtllm_source {os.environ['TRTLLM_SOURCE']} --paged_kv_cache disable --gpu 1GB:sm86"
     answer = check(model | sizes | more, flags)
     assert answer.memory["state_bytes"] * 32 / GIB in (23.75, 43.75)
     assert answer.only("does-not-fit")["severity"] == "error"

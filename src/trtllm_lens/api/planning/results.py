@@ -200,4 +200,4 @@ class PlanResult:
 
 def require_svg(path: Path) -> None:
     if path.suffix.lower() != ".svg":
-        raise InputError(f"-o {path}: the picture is an SVG. Name a file that ends in .svg.")
+        raise InputError(f"--output {path}: the picture is an SVG. Name a file that ends in .svg.")

@@ -77,7 +77,7 @@ def recording_frontend(flags: Mapping[str, Any], verbose: bool = False) -> Front
         return _definition_frontend(version, verbose)
     if installation is None:
         problem = "The PyTorch back end runs TensorRT-LLM's own code, which is not installed."
-        return MissingFrontend(f"{problem} Add --trtllm-source DIR.", version)
+        return MissingFrontend(f"{problem} Add --trtllm_source DIR.", version)
     from trtllm_lens.backends.pytorch.upstream.frontend import PytorchFrontend
 
     upstream = PytorchFrontend(installation, verbose, _custom_modules(flags))
@@ -137,7 +137,7 @@ def _copy_of(release: ServeRelease, flags: Mapping[str, Any]) -> Installation | 
 
 def _own_code_hint(flags: Mapping[str, Any], installation: Installation | None) -> str:
     if installation is None:
-        return " With --trtllm-source DIR, its own kernels are drawn."
+        return " With --trtllm_source DIR, its own kernels are drawn."
     if "quant_algo" in flags:
         return " Its own code takes only the checkpoint's format, so --quant_algo draws the model's definition."
     return ""

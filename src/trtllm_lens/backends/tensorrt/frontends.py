@@ -62,11 +62,11 @@ def frontend_behind(network: Network, flags: Mapping[str, Any]) -> Frontend:
     if is_chosen or network.frontend == "embedded" or "release" in flags:
         return EmbeddedFrontend(release if is_followed(release) else FIRST_RELEASE)
     if network.frontend != "upstream":
-        return MissingFrontend("the file does not name a front end that builds. Add --frontend or --trtllm-source.")
+        return MissingFrontend("the file does not name a front end that builds. Add --frontend or --trtllm_source.")
     installation = installed()
     if installation and installation.has_build_command and installation.release == release:
         return _upstream(installation)
-    return MissingFrontend(f"{release} built it, and is not installed. Add --trtllm-source DIR.")
+    return MissingFrontend(f"{release} built it, and is not installed. Add --trtllm_source DIR.")
 
 
 def _upstream(installation: Installation, verbose: bool = False) -> Frontend:
@@ -78,14 +78,14 @@ def _upstream(installation: Installation, verbose: bool = False) -> Frontend:
 def choose_installation(
     frontend: str = "auto", source: StrPath | None = None, release: object = None
 ) -> Installation | None:
-    """The TensorRT-LLM that `--frontend`, `--trtllm-source` and `--release` ask for. None is the embedded models."""
+    """The TensorRT-LLM that `--frontend`, `--trtllm_source` and `--release` ask for. None is the embedded models."""
     if frontend not in FRONTENDS:
         raise InputError(f"frontend is {frontend!r}. Use one of: {', '.join(FRONTENDS)}.")
     if frontend == DEFINITION:
         raise InputError(f"--frontend {DEFINITION} builds no TensorRT network. Use it with trtllm-serve or check.")
     if frontend == "embedded":
         if source is not None:
-            raise InputError("--frontend embedded does not run the TensorRT-LLM in --trtllm-source. Remove one.")
+            raise InputError("--frontend embedded does not run the TensorRT-LLM in --trtllm_source. Remove one.")
         return None
     found = users_copy(source)
     if found is None:
@@ -93,7 +93,7 @@ def choose_installation(
             return None
         raise InputError(
             "--frontend upstream needs TensorRT-LLM, which is not installed. "
-            "Add --trtllm-source DIR to run a checkout with no GPU, or use --frontend embedded."
+            "Add --trtllm_source DIR to run a checkout with no GPU, or use --frontend embedded."
         )
     if not found.has_build_command:
         if frontend == "auto" and source is None:

@@ -18,7 +18,7 @@ from trtllm_lens.files import StrPath, parse_json, read_bytes
 
 _MAX_MANIFEST_BYTES = 1 << 30
 _RANK = re.compile(r"rank[_-]?(\d+)")
-_KINDS = "Name a folder that `trace --out` or debug_mode wrote, TensorRT-LLM's dumps, or a .npz or .safetensors file."
+_KINDS = "Name a folder that `trace` or debug_mode wrote, TensorRT-LLM's dumps, or a .npz or .safetensors file."
 
 
 def read_trace(source: StrPath) -> Trace:

@@ -19,7 +19,7 @@ def outcome(seed, awkward, release=None):
     try:
         definition_of(config, build, rank, release).validate()
     except InputError as error:
-        assert "--trtllm-source" in str(error), seed
+        assert "--trtllm_source" in str(error), seed
         return "refused"
     except BuildError as error:
         assert error.fix and error.code != "tensorrt-rejects", (seed, str(error))

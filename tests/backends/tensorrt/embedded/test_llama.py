@@ -172,7 +172,7 @@ def test_what_tensorrt_llm_cannot_build_fails_with_a_fix(config, build, message)
     ],
 )
 def test_what_is_not_modelled_is_refused_by_name(config, build, named):
-    with pytest.raises(InputError, match=f"{named}.*--trtllm-source"):
+    with pytest.raises(InputError, match=f"{named}.*--trtllm_source"):
         network_of(TINY_LLAMA | config, build)
 
 

@@ -150,7 +150,7 @@ def test_a_nested_language_model_takes_its_defaults_and_the_outer_type():
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        (hf_config("BloomForCausalLM"), "BloomForCausalLM.*LlamaForCausalLM.*--trtllm-source"),
+        (hf_config("BloomForCausalLM"), "BloomForCausalLM.*LlamaForCausalLM.*--trtllm_source"),
         (hf_config("LlamaForSequenceClassification", model_type="llama"), "LlamaForSequenceClassification"),
         ({"text_config": {"model_type": "gemma4_text"}}, "text_config.model_type gemma4_text"),
         ({"text_config": {"model_type": "llama", "hidden_size": -1}}, "text_config.hidden_size is -1"),

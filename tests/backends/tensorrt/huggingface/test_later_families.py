@@ -121,7 +121,7 @@ def test_what_the_back_end_never_had_is_refused_with_the_way_forward(config, wha
 
 def test_what_the_back_end_had_is_not_said_to_be_missing():
     for architecture in ("DeciLMForCausalLM", "T5ForConditionalGeneration"):
-        with pytest.raises(Unsupported, match="--trtllm-source") as refusal:
+        with pytest.raises(Unsupported, match="--trtllm_source") as refusal:
             converted(hf_config(architecture))
         assert "never had" not in str(refusal.value)
     with pytest.raises(Unsupported, match="did you mean LlamaForCausalLM"):

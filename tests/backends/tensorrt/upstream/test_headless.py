@@ -5,6 +5,7 @@ import pytest
 from toy_release import FAKE, drawn, dry_run, installed, run_script, write_toy
 
 from trtllm_lens.backends.tensorrt.frontends import choose_installation
+from trtllm_lens.cli.main import trtllm_lens
 from trtllm_lens.errors import InputError
 from trtllm_lens.headless import installation
 from trtllm_lens.releases import release_of
@@ -13,7 +14,7 @@ needs_torch = pytest.mark.skipif(bool(installation.missing_packages("upstream"))
 
 
 def headless(folder, *flags):
-    return dry_run(folder, "--trtllm-source", FAKE, *flags, env=dict(os.environ))
+    return dry_run(folder, "--trtllm_source", FAKE, *flags, env=dict(os.environ))
 
 
 @needs_torch
@@ -65,7 +66,7 @@ def test_a_source_is_a_checkout_or_its_package(source):
 def test_a_wrong_source_is_named(tmp_path):
     (tmp_path / "release.whl").touch()
     for name, problem in (("nowhere", "does not exist"), ("release.whl", "is not a folder"), ("", "has no tensorrt")):
-        with pytest.raises(InputError, match=f"--trtllm-source .*{name} {problem}"):
+        with pytest.raises(InputError, match=f"--trtllm_source .*{name} {problem}"):
             choose_installation("auto", tmp_path / name)
 
 
@@ -102,3 +103,9 @@ def test_a_source_with_the_embedded_front_end_is_refused():
 )
 def test_a_rule_is_not_applied_to_a_plugin_that_differs_in_the_release(version, plugin, fields, known):
     assert release_of(version).has_rule_for(plugin, fields) is known
+
+
+@pytest.mark.parametrize("flag", ["--log_level", "--output-dir"])
+def test_a_flag_that_check_lacks_chooses_no_back_end_beside_a_release(flag, tmp_path, capsys):
+    assert trtllm_lens(["check", str(tmp_path), "--trtllm-source", str(FAKE), flag, "verbose"]) == 2
+    assert f"{flag} is not an argument of trtllm-lens check" in capsys.readouterr().err

@@ -58,7 +58,7 @@ class Adapted(LLaMAForCausalLM):
 
 def draw(folder, config, *flags):
     (folder / "config.json").write_text(json.dumps(config))
-    words = ["--model_config", "config.json", "--trtllm-source", os.path.abspath(SOURCE), "--output_dir", "out"]
+    words = ["--model_config", "config.json", "--trtllm_source", os.path.abspath(SOURCE), "--output_dir", "out"]
     return run_command("trtllm-build", *words, "--dry-run", "--visualize-network", *flags, cwd=folder)
 
 
@@ -192,7 +192,7 @@ def test_every_architecture_of_the_model_map_is_drawn(tmp_path, architecture):
 @needs_0_17
 @needs_shared
 def test_the_networks_are_the_references():
-    flags = ["--frontend", "upstream", "--trtllm-source", SOURCE]
+    flags = ["--frontend", "upstream", "--trtllm_source", SOURCE]
     command = [sys.executable, SHARED.parent / "tools" / "parity.py", "--issue", "all", "--", *flags]
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     done = subprocess.run(command, capture_output=True, text=True, env={**os.environ, "PATH": path})

@@ -154,12 +154,12 @@ class PretrainedConfig:
                 if value not in (None, *neutral):
                     yield (
                         f"{self.origin}: {name} is set, and the embedded network does not reflect it. "
-                        "To see what a release makes of it, use --trtllm-source."
+                        "To see what a release makes of it, use --trtllm_source."
                     )
             elif reader is None:
                 yield (
                     f"{self.origin}: {name} is not a field of {self.architecture} in {self.release.title}, so the "
-                    "network does not reflect it. Check its spelling, or use --trtllm-source with the release that "
+                    "network does not reflect it. Check its spelling, or use --trtllm_source with the release that "
                     "reads it."
                 )
             elif value != default:

@@ -37,7 +37,7 @@ class EmbeddedFrontend:
             if name in request.flags:
                 raise Unsupported(
                     f"--{name} names a TensorRT-LLM model class, which the embedded front end cannot run. "
-                    "Add --trtllm-source DIR, or run where TensorRT-LLM is installed."
+                    "Add --trtllm_source DIR, or run where TensorRT-LLM is installed."
                 )
         model = read_model_source(request, self.release)
         if not self.release.has_last_network and _needs_last_network(model.config):

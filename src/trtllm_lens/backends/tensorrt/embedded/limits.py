@@ -11,7 +11,7 @@ from trtllm_lens.backends.tensorrt.embedded.quant_modes import KV_CACHE_MODES, M
 from trtllm_lens.errors import BuildError, InputError, Unsupported
 from trtllm_lens.printable import either
 
-USE_UPSTREAM = "To draw it with TensorRT-LLM's own model code, pass --trtllm-source."
+USE_UPSTREAM = "To draw it with TensorRT-LLM's own model code, pass --trtllm_source."
 
 _GPUS_IN_A_NODE = 8
 

@@ -74,7 +74,7 @@ def _model_class(inner: ConfigFields, outer: ConfigFields) -> ModelClass:
     supported = ", ".join(sorted(model_class.architecture for model_class in MODEL_CLASSES))
     raise Unsupported(
         f"{inner.origin}: {what} cannot be drawn from a Hugging Face config. These can: {supported}. "
-        "For another that TensorRT-LLM supports, add --trtllm-source DIR. Or, with TensorRT-LLM installed, run its "
+        "For another that TensorRT-LLM supports, add --trtllm_source DIR. Or, with TensorRT-LLM installed, run its "
         "convert_checkpoint.py and pass the converted config.json. `trtllm-lens trtllm-serve MODEL` draws it for the "
         "PyTorch back end."
     )

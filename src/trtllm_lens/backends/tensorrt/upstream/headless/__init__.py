@@ -32,6 +32,7 @@ def load(root: Path, release: Release) -> Any:
     import torch
 
     torch.compile = uncompiled  # type: ignore[assignment]
+    vars(torch.distributed)["__getattr__"] = _on_first_use
     torch.cuda.device_count = lambda: 1
     torch.cuda.get_device_capability = lambda device=None: (_GPU.major, _GPU.minor)
     torch.cuda.get_device_properties = lambda device=None: _GPU  # type: ignore[assignment, return-value]
@@ -44,6 +45,13 @@ def load(root: Path, release: Release) -> Any:
     if functional := sys.modules.get("tensorrt_llm.functional"):
         vars(functional)["np"] = _wrapping_numpy()
     return command
+
+
+def _on_first_use(name: str) -> ModuleType:
+    """1.3 uses `torch.distributed.tensor` without importing it. The real `torch.compile` does, which takes a second."""
+    if name != "tensor":
+        raise AttributeError(f"module 'torch.distributed' has no attribute {name!r}")
+    return importlib.import_module("torch.distributed.tensor")
 
 
 def _wrapping_numpy() -> ModuleType:
