@@ -17,7 +17,7 @@ from trtllm_lens.render.picture import draw
 from trtllm_lens.spec.gpus import find_gpu
 
 GPU = "B200"
-COLLECTIVES = ("allreduce", "allgather", "reducescatter", "pp_send", "pp_recv")
+COLLECTIVES = ("allreduce", "allgather", "reducescatter", "moe_a2a", "pp_send", "pp_recv")
 
 
 def network_of(model, rank=0, gpu=GPU, **flags):

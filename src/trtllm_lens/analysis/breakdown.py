@@ -129,7 +129,8 @@ class Breakdown:
 
     def in_layers(self, layers: Iterable[int]) -> list[Entry]:
         """The entries of these layers, each once. What several blocks share is not among them."""
-        return list(dict.fromkeys(entry for index in layers for entry in self._by_layer.get(index, ())))
+        # By identity: to hash a weight that thousands of layers read would take as long as listing them.
+        return list({id(entry): entry for index in layers for entry in self._by_layer.get(index, ())}.values())
 
     def with_peers(self, entries: Iterable[Entry]) -> list[Entry]:
         """The entries, and the same weights or operators of the same modules in every other block."""
