@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import stat
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 import msgspec
+from msgspec import Struct
 
 from trtllm_lens.dtypes import BY_SAFETENSORS, byte_size
 from trtllm_lens.errors import InputError
@@ -29,8 +29,7 @@ class StoredTensor(NamedTuple):
         return f"{self.dtype} {list(self.shape)}"
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(Struct, frozen=True):
     """`starts` has each tensor's place in the file, and `missing_bytes` how much of their data the file lacks."""
 
     tensors: dict[str, StoredTensor]

@@ -6,9 +6,9 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from enum import IntEnum, auto
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from trtllm_lens.analysis.fit import TrialBuild, check_fit, measure_fit, no_trial, scaled_memory, smallest_parallelism
@@ -35,8 +35,7 @@ class _Grade(IntEnum):
     FAILS = auto()
 
 
-@dataclass(frozen=True)
-class _Outcome:
+class _Outcome(Struct, frozen=True):
     """The errors and warnings that a change leaves. `reviews` is empty where it was not built."""
 
     findings: Sequence[Finding]

@@ -65,9 +65,7 @@ def _step_bounds(network: Network) -> Mapping[str, int]:
 def logits_of(facts: Facts) -> int | None:
     """A recording does not name its output, which is the logits unless the rank sends it on."""
     network = facts.network
-    if network.conventions.names_calls and not any(
-        operator_of(network.layers[x]).kind is OpKind.SEND for x in facts.compute
-    ):
+    if network.conventions.names_calls and not facts.of_kind(OpKind.SEND):
         return next(iter(network.outputs), None)
     return next((x for x in network.outputs if network.tensors[x].name == "logits"), None)
 
@@ -79,7 +77,7 @@ def largest_activation(facts: Facts, constants: Collection[int]) -> list[int]:
     """
     network, steps = facts.network, facts.compute
     operators = {index: operator_of(network.layers[index]) for index in steps}
-    products = [index for index in steps if operators[index].kind is OpKind.GEMM]
+    products = facts.of_kind(OpKind.GEMM)
     if products and logits_of(facts) is not None:
         steps = steps[: steps.index(products[-1])]
     entering = {facts.origins[t] for x in steps if not operators[x].fusible for t in network.layers[x].inputs if t}

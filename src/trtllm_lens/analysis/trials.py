@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
 
 from trtllm_lens.analysis.fusions.report import Trial
 from trtllm_lens.analysis.fusions.survey import Fusion, survey
@@ -56,7 +57,7 @@ def try_fusion(request: Request, network: Network, fusion: Fusion, usage: Usage 
     before = network
     if conversion := fusion.spelling.conversion:  # What another checkpoint would bring is not the fusion's doing.
         before = _network(request, deployment.changed(conversion), 0)
-    return dataclasses.replace(trial, gain=usage.change(before, _network(request, changed, before.rank)))
+    return replace(trial, gain=usage.change(before, _network(request, changed, before.rank)))
 
 
 def fusion_gains(request: Request, network: Network, usage: Usage | None) -> dict[str, Trial]:

@@ -1,19 +1,19 @@
-"""`trtllm-build`, `build` and `parallel_build`, as TensorRT-LLM's users know them."""
+"""`build` and `parallel_build`, as TensorRT-LLM's users know them."""
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import logging
 import os
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, overload
+
+from msgspec.structs import replace
 
 from trtllm_lens.analysis.verdict import Policy
 from trtllm_lens.api.engine import Engine, EngineConfig, Recorded
 from trtllm_lens.api.options import read_policy, read_workers, take_workload
-from trtllm_lens.api.run import Job, Progress, keep_network, run
+from trtllm_lens.api.run import Job, keep_network, run
 from trtllm_lens.backends.tensorrt.config.build import BuildConfig
 from trtllm_lens.backends.tensorrt.embedded.frontend import EmbeddedBuild
 from trtllm_lens.backends.tensorrt.frontends import build_request, installation_for
@@ -29,8 +29,7 @@ from trtllm_lens.graph.network import Network
 from trtllm_lens.headless.installation import installed
 from trtllm_lens.printable import printable
 from trtllm_lens.results import Verdict
-from trtllm_lens.rtx_compile.target import Target
-from trtllm_lens.spec.notes import LOG_LEVELS, Note
+from trtllm_lens.spec.notes import LOG_LEVELS
 from trtllm_lens.spec.plain import is_upstream_object
 
 _LEVELS = {"error": logging.ERROR, "warning": logging.WARNING, "note": logging.INFO}
@@ -56,7 +55,7 @@ def build(model: Any, build_config: BuildConfig, **kwargs: Any) -> Engine:
 
     installation = installation_for(request)
     if installation and is_upstream_object(model) and hasattr(model, "named_parameters"):
-        live = build_live(installation, request, build_config, lambda x: draw(dataclasses.replace(job, at_hand=[x])))
+        live = build_live(installation, request, build_config, lambda x: draw(replace(job, at_hand=[x])))
         return live or _engine(networks[0])
     prepared = request.prepare()
     if not request.setting("dry_run"):
@@ -64,7 +63,7 @@ def build(model: Any, build_config: BuildConfig, **kwargs: Any) -> Engine:
     rank = getattr(getattr(getattr(model, "config", model), "mapping", None), "rank", 0)
     if rank >= prepared.world_size:
         raise InputError(f"The model's rank is {rank}, and the build has {prepared.world_size}. Use set_rank.")
-    draw(dataclasses.replace(job, rank=rank))
+    draw(replace(job, rank=rank))
     if isinstance(prepared, EmbeddedBuild):
         config = EngineConfig(prepared.model_config, prepared.build_config, networks[0].release or "")
         return Engine(config, Graph(networks[0]))
@@ -80,41 +79,6 @@ def _request(source: Any, build_config: Any, flags: dict[str, Any], model_cls: t
     if build_config is None or isinstance(build_config, str | os.PathLike):
         raise InputError(f"build_config is a {type(build_config).__name__}. Pass a BuildConfig.")
     return build_request(source, {**flags, "build_config": build_config}, model_cls)
-
-
-def dry_build(
-    flags: Mapping[str, Any],
-    policy: Policy,
-    output_dir: StrPath,
-    *,
-    is_dry: bool,
-    visualize: bool | str | None,
-    detail: str | None,
-    focus: str | None,
-    kernels: Target | None,
-    workers: int | None,
-    verbose: bool,
-    progress: Progress,
-) -> CheckResult:
-    """What `trtllm-build --dry-run` does. `flags` are TensorRT-LLM's own."""
-
-    def make_job() -> Job:
-        request = build_request(None, flags, verbose=verbose)
-        if not (is_dry or request.setting("dry_run")):
-            raise InputError(
-                "TensorRT-LLM is not installed, so no engine can be built. "
-                "Add --dry-run to build only the network, or install tensorrt_llm."
-            )
-        count = read_workers(workers) or (1 if kernels else None)  # The ranks share one compile.
-        job = Job(request, policy, count, output_dir=Path(output_dir), kernels=kernels)
-        if wanted := visualize or request.setting("visualize_network"):
-            pictures = Pictures(Path(output_dir if wanted is True else wanted), detail or "overview", focus)
-            return dataclasses.replace(job, pictures=pictures)
-        idle = [name for name, value in (("detail", detail), ("focus", focus)) if value]
-        notes = [Note(name, "no-effect", f"{name} has no effect without --visualize-network.") for name in idle]
-        return dataclasses.replace(job, notes=tuple(notes))
-
-    return run(make_job, progress, current_world())
 
 
 def _from_source(

@@ -136,7 +136,7 @@ def _run_worker(
         output_len = 1 if worker.role == "prefill" else usage.output_len
         share = replace(usage, concurrency=math.ceil(usage.concurrency / worker.count), output_len=output_len)
         policy = replace(policy, usage=share)
-    own = pictures and dataclasses.replace(pictures, folder=pictures.folder / worker.role)
+    own = pictures and replace(pictures, folder=pictures.folder / worker.role)
     folder = own.folder if own else None
     job = Job(worker.request, policy, processes, visit=_first_of_stage, output_dir=folder, pictures=own)
     return dataclasses.replace(run(lambda: job, progress), serving=None)  # Only the pair serves a request.

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 import itertools
 import signal
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from trtllm_lens import outputs
@@ -41,8 +40,7 @@ Progress = Callable[[int, int], None]
 _DERIVED_RANKS_A_WORKER = 64  # Together they take about as long as one rank that is built whole.
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     """What to run, and where to write it: with no `output_dir` and no `pictures`, nothing is written.
 
     The ranks are those `at_hand`, such as saved ones. Otherwise the request's are built: all, or `rank` alone, or
@@ -207,12 +205,12 @@ def _build(job: Job, prepared: Prepared, known: Sequence[Finding], ranks: Sequen
 
 def _finish(job: Job, known: Sequence[Finding], built: Built, is_first: bool) -> RankReport:
     network, trials = built.network, None
-    pictures = job.pictures and dataclasses.replace(job.pictures, as_drafts=bool(job.output_dir))
+    pictures = job.pictures and replace(job.pictures, as_drafts=bool(job.output_dir))
     if pictures and job.output_dir and network.rank == 0:  # A flag is the whole build's, so each is tried once.
         trials = fusion_gains(job.request, network, job.policy.usage)
     report = finish_rank(built, pictures, job.policy, job.kernels, known, trials, is_first)
     review = replace(report.review, not_checked=(*report.review.not_checked, *job.not_checked))
-    return dataclasses.replace(report, review=review, visited=job.visit(network, review) if job.visit else None)
+    return replace(report, review=review, visited=job.visit(network, review) if job.visit else None)
 
 
 def _conclude(job: Job, ranks: tuple[RankReport, ...], shards: ShardCheck) -> tuple[Verdict, tuple[Path, ...]]:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar
+
+import msgspec
+from msgspec import Struct
 
 from trtllm_lens.errors import Unsupported
 from trtllm_lens.graph.facts import Facts
@@ -24,8 +27,7 @@ AnyDeployment = TypeVar("AnyDeployment", bound=Deployment)
 AnyRequest = TypeVar("AnyRequest", bound="Request")
 
 
-@dataclass(frozen=True)
-class Built:
+class Built(Struct, frozen=True):
     """One rank's network. It carries the model's config and the settings that were really used."""
 
     network: Network
@@ -65,8 +67,7 @@ class Frontend(Protocol):
         ...
 
 
-@dataclass(frozen=True)
-class MissingFrontend:
+class MissingFrontend(Struct, frozen=True):
     """Stands where no front end can run here. The rules that need no network still can."""
 
     reason: str
@@ -100,17 +101,15 @@ class Request:
         return deployment.changed(Change({KV_FRACTION: self.kv_fraction})) if self.kv_fraction else deployment
 
 
-@dataclass(frozen=True)
-class Spelling:
+class Spelling(Struct, frozen=True):
     """A change as the user makes it: flags, options of the YAML file, and the part that takes a new checkpoint."""
 
     flags: tuple[str, ...] = ()
-    options: Mapping[str, Any] = field(default_factory=dict)
-    conversion: Change = field(default_factory=Change)
+    options: Mapping[str, Any] = {}
+    conversion: Change = msgspec.field(default_factory=Change)
 
 
-@dataclass(frozen=True)
-class Setting:
+class Setting(Struct, frozen=True):
     """One resolved setting. `asked` spells what the user chose, and is empty where they left it to the `default`.
 
     It `is_modelled` where the figures of time and memory follow what it does.

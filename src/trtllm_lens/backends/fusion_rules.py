@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+
+import msgspec
+from msgspec import Struct
 
 from trtllm_lens.backends.evidence import Evidence
 from trtllm_lens.graph.network import Layer
 from trtllm_lens.spec.deployment import Change
 
 
-@dataclass(frozen=True)
-class Sites:
+class Sites(Struct, frozen=True):
     """The layers that are the fusion, and one layer for each place where its steps stand apart."""
 
     fused: Sequence[Layer] = ()
     apart: Sequence[Layer] = ()
 
 
-@dataclass(frozen=True)
-class Reason:
+class Reason(Struct, frozen=True):
     """Why a fusion is missing, as a clause, and the change that would bring it about, with what that costs."""
 
     text: str
-    change: Change = field(default_factory=Change)
+    change: Change = msgspec.field(default_factory=Change)
     caveat: str = ""
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(Struct, frozen=True):
     """`absent` is the reason where the model lacks the steps. If it is empty, `explain` is asked even then.
 
     `setting` is the one that brings the fusion, where some releases lack it.

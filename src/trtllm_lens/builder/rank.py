@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from trtllm_lens.analysis.breakdown import Branch, TimedStep, timed_steps, weight_breakdown
 from trtllm_lens.analysis.fusions.report import Trial
@@ -35,8 +36,7 @@ if TYPE_CHECKING:
     from trtllm_lens.analysis.timing.usage import StepShares, Usage
 
 
-@dataclass(frozen=True)
-class Pictures:
+class Pictures(Struct, frozen=True):
     """Where to draw, and what."""
 
     folder: Path
@@ -45,8 +45,7 @@ class Pictures:
     as_drafts: bool = False
 
 
-@dataclass(frozen=True)
-class RankReport:
+class RankReport(Struct, frozen=True):
     """The little that a worker sends back. The network itself stays where it was built.
 
     `warnings` say why kernels are missing. They are among the `fusion_lines` too. `visited` is what the job's own

@@ -9,8 +9,9 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from msgspec import Struct
 
 from trtllm_lens.errors import BuildError, InputError, InternalError, LensError, death_text
 from trtllm_lens.files import NO_ROOM
@@ -25,8 +26,7 @@ Result = TypeVar("Result")
 Work = Callable[[Sequence[int]], Iterator[Result]]
 
 
-@dataclass(frozen=True)
-class Outcome(Generic[Result]):
+class Outcome(Struct, Generic[Result], frozen=True):
     """How one rank ended: with a result, or with an error."""
 
     rank: int

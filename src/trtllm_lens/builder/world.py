@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeVar, cast
+
+from msgspec import Struct
 
 from trtllm_lens.errors import InputError, LensError
 
@@ -16,8 +17,7 @@ Value = TypeVar("Value")
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
 
 
-@dataclass(frozen=True)
-class World:
+class World(Struct, frozen=True):
     """Process `index` of `size`. Only the first speaks, and writes what the ranks have in common."""
 
     index: int = 0

@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trtllm_lens.api.building import dry_build
+    from trtllm_lens.api.dry_building import dry_build
     from trtllm_lens.api.options import kernel_target, read_policy, take_workload
     from trtllm_lens.cli.progress import reported
 

@@ -6,10 +6,7 @@ import argparse
 from typing import Any
 
 from trtllm_lens.backends.lines import FRONTENDS
-from trtllm_lens.backends.pytorch.flags import (
-    add_serve_flags,
-    serve_flags,
-)
+from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.cli.shared_flags import add_cache_flag, add_check_flags, add_workers_flag, report_level, workload_flags
 from trtllm_lens.errors import Unsupported, UsageError
 from trtllm_lens.spec.notes import LOG_LEVELS, is_verbose
@@ -53,17 +50,22 @@ def log_level_of(args: argparse.Namespace) -> str:
 
 
 def run(args: argparse.Namespace) -> int:
+    return serve_dry(args, _model(args.words), serve_flags(args))
+
+
+def serve_dry(args: argparse.Namespace, model: str | None, flags: dict[str, Any]) -> int:
+    """Run and report. `flags` are the command's own, besides those of every dry run."""
     from trtllm_lens.api.checking import dry_serve
     from trtllm_lens.cli.progress import reported
 
-    model, log_level = _model(args.words), log_level_of(args)
+    log_level = log_level_of(args)
     options = {name: getattr(args, name) for name in ("gpu", "strict", "ignore", "detail", "focus", "workers")}
-    options |= code_flags(args) | serve_flags(args) | workload_flags(args) | {"verbose": is_verbose(log_level)}
+    options |= code_flags(args) | flags | workload_flags(args) | {"verbose": is_verbose(log_level)}
     return reported(
         lambda progress: dry_serve(model, args.output_dir, progress=progress, **options),
         args.json,
         report_level(args, log_level),
-        False,
+        is_check=False,
     )
 
 

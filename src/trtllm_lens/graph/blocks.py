@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.modules import block_of
@@ -17,8 +18,7 @@ from trtllm_lens.graph.order import NO_LAYER
 _COUNTER = re.compile(r"(^|_)(layer|block)_(idx|index|id)(_|$)")
 
 
-@dataclass(slots=True)
-class Block:
+class Block(Struct):
     """One or more sibling modules. Constants are not among `layers`: they are read from outside, wherever they lie.
 
     `slots` are the tensors that it reads from outside, in order of first use, and `made` those that it writes.

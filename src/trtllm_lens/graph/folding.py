@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 from itertools import groupby
+
+from msgspec import Struct
 
 from trtllm_lens.graph.blocks import Block, Link, link, read_block
 from trtllm_lens.graph.facts import Facts
@@ -16,8 +17,7 @@ MAX_PERIOD = 8
 _NUMBERED = re.compile(r"(.*?)([0-9]{1,9})", re.DOTALL)
 
 
-@dataclass(frozen=True)
-class Run:
+class Run(Struct, frozen=True):
     """Consecutive units that are the same. A unit is one block, or several that alternate. There may be just one.
 
     `like` is the first path of an earlier run with the same layers. `carried` are the tensors that the first unit

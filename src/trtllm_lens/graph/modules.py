@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import lru_cache
+
+from msgspec import Struct
 
 from trtllm_lens.graph.network import Network
 
@@ -14,13 +15,12 @@ _NUMBER = re.compile(r"(?<![^.])[0-9]{1,9}(?![^.])")
 DRAFT_MODULE = "draft_model"  # It holds the layers that propose the tokens of speculative decoding.
 
 
-@dataclass(slots=True)
-class ModuleNode:
+class ModuleNode(Struct):
     """`layers` are the live layers at or under the module, and `children` its submodules' paths, in data order."""
 
     path: str
-    layers: list[int] = field(default_factory=list)
-    children: list[str] = field(default_factory=list)
+    layers: list[int] = []
+    children: list[str] = []
 
 
 def parent_of(path: str) -> str:

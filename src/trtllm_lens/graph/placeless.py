@@ -54,7 +54,7 @@ def without_place(network: Network) -> Placeless:
             layers[index] = layer.with_settings(numbered)
             placed.append(index)
     content = (network.modules, network.tensors, network.inputs, network.outputs, layers)
-    digest = hashlib.sha256(_exact_bytes(content)).hexdigest()[:20]
+    digest = hashlib.sha256(exact_bytes(content)).hexdigest()[:20]
     return Placeless(replace(network, layers=tuple(layers)), placed, digest)
 
 
@@ -89,7 +89,8 @@ def _stay_apart(name: str, network: Network, other: Network, placed: Sequence[in
     return len(pairs) == len({value for value, _ in pairs}) == len({old for _, old in pairs})
 
 
-def _exact_bytes(content: Any) -> bytes:
+def exact_bytes(content: Any) -> bytes:
+    """Equal for equal parts of a network, but that 1, 1.0 and True stay apart."""
     try:
         return msgspec.msgpack.encode(content)
     except (OverflowError, UnicodeEncodeError):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import importlib.util
 import re
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from trtllm_lens.errors import InputError, NotFound
 from trtllm_lens.files import StrPath
@@ -20,8 +21,7 @@ _EXTRAS = {
 }
 
 
-@dataclass(frozen=True)
-class Installation:
+class Installation(Struct, frozen=True):
     """`root` is the folder that holds the `tensorrt_llm` package."""
 
     root: Path

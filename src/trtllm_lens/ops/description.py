@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
+
+from msgspec import Struct
 
 from trtllm_lens.ops.fields import Fields
 from trtllm_lens.ops.sizes import Dims, Length
@@ -133,8 +134,7 @@ OutputsRule = Callable[[Any, Inputs], list[Spec]]
 DimsRule = Callable[[Applied, list[Dims], PlainShape, Values], Dims]
 
 
-@dataclass(frozen=True, eq=False, repr=False, slots=True)
-class Operator:
+class Operator(Struct, frozen=True, eq=False):
     """All that holds for an operator whatever its fields are. What depends on them is a member of its `Fields`."""
 
     name: str
@@ -146,7 +146,7 @@ class Operator:
     unread: str = ""  # The names of the other fields that it is known to have, on which no result depends, or `*`.
     since: Version | None = None  # The first TensorRT-LLM release known to have it, where some lack it.
     operands: tuple[OperandRole, ...] = (OperandRole.DATA,)  # The last role holds for all later inputs.
-    roles: Mapping[str, OperandRole] = field(default_factory=dict)  # For named arguments, where a name misleads.
+    roles: Mapping[str, OperandRole] = {}  # For named arguments, where a name misleads.
     place: tuple[str, ...] = ()  # The fields that, as integers, may be the bounds of a rank's shard.
     as_operands: tuple[str, ...] = ()  # The attributes that its second and later inputs may give instead.
     in_place: tuple[int, ...] = ()  # For each leading output, the input whose memory it overwrites.

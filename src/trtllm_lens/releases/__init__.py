@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable
+
+from msgspec.structs import replace
 
 from trtllm_lens.errors import InputError, Unsupported
 from trtllm_lens.releases.earlier import EARLIER
@@ -38,12 +39,10 @@ _UNKNOWN = LATER[-1].changed("1.3.0", is_tested=False, has_known_kernels=False)
 RELEASES = tuple(sorted((*EARLIER, *FOLLOWED, V0_18_DEV, _UNKNOWN), key=lambda record: Version.parse(record.since)))
 FIRST_RELEASE = V0_17_DEV  # That of a stored network that names none.
 LAST_WITH_BUILD_COMMAND = V1_2.series
-DEFAULT_RELEASE = dataclasses.replace(V1_2, version=LAST_WITH_BUILD_COMMAND)  # The last final one with that command.
+DEFAULT_RELEASE = replace(V1_2, version=LAST_WITH_BUILD_COMMAND)  # The last final one with that command.
 _WITHOUT_BUILD_COMMAND = Version.parse("1.3.0")
 
-_UNREADABLE = dataclasses.replace(
-    FIRST_RELEASE, is_tested=False, has_known_converters=False, unruled_plugins=("Eagle",)
-)
+_UNREADABLE = replace(FIRST_RELEASE, is_tested=False, has_known_converters=False, unruled_plugins=("Eagle",))
 
 
 @functools.lru_cache(maxsize=64)
@@ -54,9 +53,9 @@ def release_of(version: str | None) -> Release:
     try:
         number = Version.parse(version)
     except ValueError:
-        return dataclasses.replace(_UNREADABLE, version=version)
+        return replace(_UNREADABLE, version=version)
     record = next(record for record in reversed(RELEASES) if Version.parse(record.since) <= number)
-    return dataclasses.replace(record, version=version)
+    return replace(record, version=version)
 
 
 def named_release(given: object) -> Release:

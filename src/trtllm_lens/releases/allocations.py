@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 
-@dataclass(frozen=True, kw_only=True)
-class Allocations:
+class Allocations(Struct, frozen=True, kw_only=True):
     spare_token_tables: int  # Tables of a value for each token of each sequence, beyond those of the last release.
     penalty_counts: int  # The counts that are kept for each word of the vocabulary (penaltyLayer.cpp).
     scan_state_in_float32: bool  # And not in the model's type (rnnStateBuffers.cpp, rnnStateManager.cpp).

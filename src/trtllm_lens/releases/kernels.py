@@ -6,11 +6,12 @@ NVIDIA/TensorRT-LLM. 1.1.0rc6 lacks speculative decoding on SM 100 and 1.3.0rc3 
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 
 class KernelFamily(Enum):
@@ -40,8 +41,7 @@ class DraftKernels(NamedTuple):
     fp8_cache_sm: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class KernelSupport:
+class KernelSupport(Struct, frozen=True, kw_only=True):
     """The SMs of a family are all that have it. One that is not listed runs on any GPU that is new enough."""
 
     newer_sms: tuple[int, ...]  # The SMs after Hopper's that the release knows.
@@ -55,10 +55,10 @@ class KernelSupport:
 
     def changed(self, gained: Mapping[KernelFamily, tuple[int, ...]] | None = None, **others: Any) -> KernelSupport:
         sms = {family: (*self.sms.get(family, ()), *more) for family, more in (gained or {}).items()}
-        return dataclasses.replace(self, sms={**self.sms, **sms}, **others)
+        return replace(self, sms={**self.sms, **sms}, **others)
 
     def only(self, family: KernelFamily, *sms: int) -> KernelSupport:
-        return dataclasses.replace(self, sms={**self.sms, family: sms})
+        return replace(self, sms={**self.sms, family: sms})
 
     def with_sm(self, sm: int, like: int) -> KernelSupport:
         """With a new GPU, which has the kernels of an earlier one."""

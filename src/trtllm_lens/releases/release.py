@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from trtllm_lens.releases.allocations import Allocations
 from trtllm_lens.releases.history import LIFETIMES
@@ -25,8 +26,7 @@ class ConverterGap(Enum):
     KV_COPIES = auto()  # A copy of a KV head for each rank that shares it, where there are several heads.
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
-class Release:
+class Release(Struct, frozen=True, kw_only=True):
     """The data holds from the version `since` up to the next record's. `version` is the one that was asked about.
 
     An enum is a tuple of its members' names, each at the index that is its value.
@@ -76,7 +76,7 @@ class Release:
 
     def changed(self, since: str, **differences: Any) -> Release:
         """The record of another release, by what differs from this one."""
-        return dataclasses.replace(self, since=since, version=since, **differences)
+        return replace(self, since=since, version=since, **differences)
 
     @property
     def number(self) -> Version:

@@ -6,11 +6,11 @@ Two spellings were held against real source, so there are two records. A release
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 
-@dataclass(frozen=True, kw_only=True)
-class NetworkTraits:
+class NetworkTraits(Struct, frozen=True, kw_only=True):
     """Each trait is named for what the release does. The headings name the upstream files that do it."""
 
     # mapping.py, models/generation_mixin.py and plugin/plugin.py.

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from trtllm_lens.render import theme
 from trtllm_lens.render.geometry import Curve, Position, Rect
@@ -32,8 +33,7 @@ class Route(NamedTuple):
     branch: Curve
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     """`rects` holds nodes and boxes by id. `routes` are in the order of the view's edges."""
 
     width: float

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from html import escape
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
 
 from trtllm_lens.analysis.fit import fit_lines
 from trtllm_lens.printable import clip, counted, format_bytes, time_text
@@ -27,8 +28,7 @@ _WEIGHTS, _OTHER, _CACHE, _WIRE = (theme.LOOKS[x] for x in (Kind.GEMM, Kind.OTHE
 _FAULT = "#c62828"
 
 
-@dataclass(frozen=True)
-class Side:
+class Side(Struct, frozen=True):
     """The workers of one role, which are all alike."""
 
     role: str

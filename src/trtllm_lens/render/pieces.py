@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import groupby
 from typing import Literal
+
+from msgspec import Struct
 
 from trtllm_lens.analysis.breakdown import Breakdown, Entry
 from trtllm_lens.graph.facts import Facts
@@ -19,8 +20,7 @@ from trtllm_lens.render.scope import Scope, lineage
 _OF_EXPERTS = (OpKind.ROUTING, OpKind.EXPERTS)  # The small steps around these are work of their own.
 
 
-@dataclass(slots=True)
-class Piece:
+class Piece(Struct):
     """The layers of one node: some of a module's own, a whole closed module, or a stretch of a very long network.
 
     `guest` is the layers' own module, where they are drawn in another. A closed pattern has its `blocks`.

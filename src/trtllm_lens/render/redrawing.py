@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 
+from msgspec.structs import replace
+
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Network
 from trtllm_lens.render.boxes import Boxes
@@ -35,7 +37,7 @@ class Assembled:
 
     def view_of(self, facts: Facts) -> View:
         """A copy to write on, with this rank's own place in its captions."""
-        nodes = [dataclasses.replace(node, lines=list(node.lines)) for node in self.view.nodes]
+        nodes = [replace(node, lines=list(node.lines)) for node in self.view.nodes]
         if facts.network is not self.network:
             self._subjects = self._subjects or self._find_subjects(facts)
             captions = Captions(facts, self.scope, self.detail)
@@ -44,7 +46,7 @@ class Assembled:
                 if any(ours[index] is not theirs[index] for index in node.layers):
                     piece, name, operands = self._subjects[node.layers]
                     node.lines, node.tooltip = captions.text(piece, name, operands), captions.tooltip(piece)
-        return View(nodes, list(self.view.edges), list(map(dataclasses.replace, self.view.boxes)))
+        return View(nodes, list(self.view.edges), list(map(replace, self.view.boxes)))
 
     def _find_subjects(self, facts: Facts) -> _Subjects:
         drawn = {index for piece in self.pieces for index in piece.layers}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.facts import Facts
@@ -19,8 +20,7 @@ from trtllm_lens.render.likeness import Likeness, find_likenesses
 _RANGE = re.compile(r"@([0-9]{1,9})-([0-9]{1,9})")
 
 
-@dataclass
-class Scope:
+class Scope(Struct):
     """`layers` are all that it covers, and `shown` those left after folding.
 
     `runs` are those of single blocks, by the block that is drawn. That block may also lie in one of the `patterns`.
@@ -31,15 +31,15 @@ class Scope:
     module: str
     label: str
     layers: list[int]
-    shown: list[int] = field(default_factory=list)
-    runs: dict[str, Run] = field(default_factory=dict)
-    patterns: dict[str, Run] = field(default_factory=dict)
-    stand_ins: dict[int, int] = field(default_factory=dict)
-    copies: dict[int, list[int]] = field(default_factory=dict)
-    hosts: dict[int, str] = field(default_factory=dict)
-    folded_modules: dict[str, str] = field(default_factory=dict)
-    alike: dict[str, Likeness] = field(default_factory=dict)
-    parts: set[str] = field(default_factory=set)
+    shown: list[int] = []
+    runs: dict[str, Run] = {}
+    patterns: dict[str, Run] = {}
+    stand_ins: dict[int, int] = {}
+    copies: dict[int, list[int]] = {}
+    hosts: dict[int, str] = {}
+    folded_modules: dict[str, str] = {}
+    alike: dict[str, Likeness] = {}
+    parts: set[str] = set()
 
     def submodules(self, facts: Facts, path: str) -> list[str]:
         """A module's children. In a recording, those that only hold a weight or are drawn in it do not count."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from trtllm_lens.printable import printable
 from trtllm_lens.results import Finding
@@ -18,8 +19,7 @@ class Line(NamedTuple):
     style: TextStyle | None = None
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(Struct, frozen=True):
     """A table whose first column is headed by the `title`, and then lines. Any text may be a user's.
 
     `numeric` names the columns of figures. The lines of a `listing` are many, and keep their form.

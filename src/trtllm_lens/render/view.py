@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from trtllm_lens.render.kinds import Kind
 from trtllm_lens.render.overlay import Mark
@@ -20,8 +21,7 @@ class Line(NamedTuple):
     style: Style
 
 
-@dataclass(slots=True)
-class Node:
+class Node(Struct):
     """`layers` are those that it draws, in the first of folded blocks. `closed` is set where it is a whole module."""
 
     id: str
@@ -36,8 +36,7 @@ class Node:
     mark: Mark | None = None
 
 
-@dataclass(slots=True)
-class Edge:
+class Edge(Struct):
     """`tensor` is the one that the target reads, and `origin` the same before any hidden reshape."""
 
     source: str
@@ -47,8 +46,7 @@ class Edge:
     origin: int
 
 
-@dataclass(slots=True)
-class Box:
+class Box(Struct):
     """A frame around a module, a run of `repeats` identical units, or an overlay's group."""
 
     id: str
@@ -66,17 +64,16 @@ class Box:
         return f"× {self.repeats}" if self.repeats > 1 else ""
 
 
-@dataclass(slots=True)
-class View:
+class View(Struct):
     """Nodes are in data order, and a box comes after its parent."""
 
     nodes: list[Node]
     edges: list[Edge]
     boxes: list[Box]
     title: str = ""
-    header: list[str] = field(default_factory=list)
-    footer: list[str] = field(default_factory=list)
-    legend: list[Mark] = field(default_factory=list)
+    header: list[str] = []
+    footer: list[str] = []
+    legend: list[Mark] = []
 
     @property
     def kinds(self) -> list[Kind]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.order import NO_LAYER
@@ -18,23 +19,21 @@ MAX_FAN_OUT = 4
 _MAX_PORTS = 24
 
 
-@dataclass(slots=True)
-class Operands:
+class Operands(Struct):
     """What a node reads with no edge. `inputs` maps a network input to its name, or to the span of each block's."""
 
-    constants: list[int] = field(default_factory=list)
-    inputs: dict[int, str] = field(default_factory=dict)
+    constants: list[int] = []
+    inputs: dict[int, str] = {}
     from_shapes: bool = False
 
 
-@dataclass(slots=True)
-class Wiring:
+class Wiring(Struct):
     """Pieces are given by position. A port is a tensor that comes from or goes to the outside of the picture."""
 
     operands: list[Operands]
-    links: list[tuple[int, int, int]] = field(default_factory=list)  # Source piece, target piece, tensor.
-    entries: list[tuple[int, int, int]] = field(default_factory=list)  # Port, target piece, tensor.
-    exits: dict[tuple[int | None, int], list[int]] = field(default_factory=dict)  # (Piece, tensor): each block's.
+    links: list[tuple[int, int, int]] = []  # Source piece, target piece, tensor.
+    entries: list[tuple[int, int, int]] = []  # Port, target piece, tensor.
+    exits: dict[tuple[int | None, int], list[int]] = {}  # (Piece, tensor): each block's.
 
 
 def wire(facts: Facts, scope: Scope, pieces: list[Piece], drawn: set[int]) -> Wiring:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 SM_TARGETS = (75, 80, 86, 89, 120, 121)
 DEFAULT_SM = 89  # The one data-centre generation among them that has FP8.
 DEFAULT_SECONDS = 120.0
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(Struct, frozen=True):
     """`gpu_sm` is the SM of the user's GPU, where TensorRT-RTX cannot compile for it."""
 
     sm: int = DEFAULT_SM

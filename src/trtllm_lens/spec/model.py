@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
@@ -26,8 +25,7 @@ _RECURRENT_SIZES = (
 )
 
 
-@dataclass(frozen=True)
-class Recurrence:
+class Recurrence(Struct, frozen=True):
     """The `blocks` that keep a state for each request: Mamba's and the gated delta rule's."""
 
     blocks: tuple[int, ...]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Literal
+
+from msgspec import Struct
 
 LOG_LEVELS = ("internal_error", "error", "warning", "info", "verbose", "debug")
 
@@ -16,8 +17,7 @@ def is_verbose(log_level: str) -> bool:
     return LOG_LEVELS.index(log_level) > LOG_LEVELS.index("info")
 
 
-@dataclass(frozen=True)
-class Note:
+class Note(Struct, frozen=True):
     """A remark on one setting, named as in the build config.
 
     `overridden`: the build uses another value than the one asked for. `no-effect`: the build is the same without it.

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
+from msgspec import Struct
+
 from trtllm_lens.errors import BuildError, InputError
 from trtllm_lens.graph.network import DYNAMIC, Plugin, Shape
 from trtllm_lens.ops import Dialect, FieldError, Spec, operator_named
@@ -26,8 +28,7 @@ from trtllm_lens.trt.side_table import SideTable
 _PLAIN_TYPES = {"float32", "float16", "bfloat16", "int32", "int64"}
 
 
-@dataclass(slots=True)
-class StandIn:
+class StandIn(Struct):
     """One plugin. The layers from its index in the table up to `end` take its place in the network."""
 
     name: str

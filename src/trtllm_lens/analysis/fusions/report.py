@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import textwrap
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
+from msgspec import Struct
 
 from trtllm_lens.analysis.fusions.survey import Fusion, Survey
 from trtllm_lens.printable import printable
@@ -23,8 +23,7 @@ _TEXT_WIDTH = 78
 _MAX_PLACES = 4
 
 
-@dataclass(frozen=True)
-class Trial:
+class Trial(Struct, frozen=True):
     """What came of building with a fusion's flags. `detail` says why it failed, or why it was not tried.
 
     `gain` is what the flags alone would save, where a workload was given.

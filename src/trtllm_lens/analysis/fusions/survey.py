@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from trtllm_lens.backends.base import Spelling
 from trtllm_lens.backends.choice import backend_of
@@ -55,7 +56,12 @@ Survey = tuple[Fusion, ...]
 
 def survey(network: Network | Facts) -> Survey:
     """One entry for each rule, in a fixed order."""
-    evidence = Evidence(Facts.of(network))
+    return _survey(Facts.of(network))
+
+
+@lru_cache(maxsize=1)  # The summary and the page ask about the same rank.
+def _survey(facts: Facts) -> Survey:
+    evidence = Evidence(facts)
     backend = backend_of(evidence.network)
     if evidence.network.conventions.is_definition:
         return tuple(_unchecked(rule, [_UNSEEN]) for rule in backend.fusion_rules)

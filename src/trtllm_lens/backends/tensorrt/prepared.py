@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
 
 from trtllm_lens.backends.base import Built, Prepared
 from trtllm_lens.backends.tensorrt.config.effects import idle_settings, with_reason
@@ -44,7 +45,7 @@ def with_setting_notes(network: Network, found: Sequence[Note], given: Collectio
     model, release = network.model_config or {}, release_of(network.release)
     # A default that the build adjusts is nothing that the user needs to be warned of.
     notes = [
-        dataclasses.replace(note, kind="derived") if note.kind == "overridden" and note.setting not in given else note
+        replace(note, kind="derived") if note.kind == "overridden" and note.setting not in given else note
         for note in dict.fromkeys(found)
     ]
     notes = [with_reason(note, model, release) for note in notes]

@@ -6,10 +6,12 @@ needs only each cell's row and x, and the x at which a wire passes each row: it 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal
+
+from msgspec import Struct
 
 from trtllm_lens.render.geometry import crossings
 from trtllm_lens.render.layout import MAIN_WEIGHT, SIDE_WEIGHT, label_size, sized, solve
@@ -26,8 +28,7 @@ _LANE_GAP = 10
 Cell = tuple[Any, ...]
 
 
-@dataclass(slots=True)
-class Flow:
+class Flow(Struct):
     """A tensor on its way from one item to another. `reader` is the layer that reads it, if any does."""
 
     source: Item
@@ -38,11 +39,10 @@ class Flow:
     label: str
 
 
-@dataclass(slots=True)
-class Level:
+class Level(Struct):
     """The wires inside one item, by the cells that they join."""
 
-    wires: dict[tuple[Cell, Cell], list[Flow]] = field(default_factory=dict)
+    wires: dict[tuple[Cell, Cell], list[Flow]] = {}
 
     def join(self, source: Cell, target: Cell, flow: Flow) -> None:
         self.wires.setdefault((source, target), []).append(flow)
@@ -81,7 +81,9 @@ def arrange(item: Item, level: Level, sizes: Mapping[Item, tuple[int, int]], is_
     for cell in (cell for ends in wires for cell in ends if cell not in cells):
         cells[cell] = _label_size(cell[3]) if cell[0] == "label" else _PORT_SIZE
     numbers = {cell: number for number, cell in enumerate(cells)}
-    places, lanes = (_in_a_column if is_plain or not _is_tractable(item, wires) else _by_graphviz)(cells, wires)
+    is_chain = wires.keys() == set(itertools.pairwise(sorted(cells, key=_order)))
+    is_column = is_plain or is_chain or not _is_tractable(item, wires)
+    places, lanes = (_in_a_column if is_column else _by_graphviz)(cells, wires)
     return {
         "cells": [
             {"type": cell[0], "of": cell[-1], "row": row, "x": round(x), "width": width, "height": height}

@@ -6,11 +6,12 @@ import base64
 import json
 import zlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from trtllm_lens.analysis.breakdown import TimedStep, timed_steps
 from trtllm_lens.analysis.fusions.report import Trial
@@ -46,17 +47,15 @@ _SUBJECTS = {
 _packed_structures: dict[object, str] = {}
 
 
-@dataclass(frozen=True)
-class Known:
+class Known(Struct, frozen=True):
     """What is known of a rank besides its network: the findings at its own layers, a workload, and tried fusions."""
 
     findings: Sequence[Finding] = ()
     usage: Usage | None = None
-    trials: Mapping[str, Trial] = field(default_factory=dict)
+    trials: Mapping[str, Trial] = {}
 
 
-@dataclass(frozen=True)
-class PagePart:
+class PagePart(Struct, frozen=True):
     """`structure` is the same for identical ranks, which have the same `digest`. Both it and `own` are packed JSON.
 
     `generation` is the part of a recording's generation step, where that is stored.
@@ -123,7 +122,7 @@ def pack(value: Any) -> str:
         data = msgspec.json.encode(value)
     except UnicodeEncodeError:  # Half of a surrogate pair in a name.
         data = json.dumps(msgspec.to_builtins(value)).encode()
-    return base64.b64encode(zlib.compress(data, 5)).decode()
+    return base64.b64encode(zlib.compress(data, 3)).decode()
 
 
 def _place_card(layer: Layer) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from trtllm_lens.analysis.precision import constant_tensors, precisions
 from trtllm_lens.analysis.tensor_sizes import TensorSizes, largest_activation, logits_of
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Layer
-from trtllm_lens.graph.roles import Role
+from trtllm_lens.graph.placeless import exact_bytes
 from trtllm_lens.ops import operator_of, summary_of, word_of
 from trtllm_lens.ops.sizes import Dims, format_dims
 from trtllm_lens.printable import clip, format_bytes, printable
@@ -39,23 +39,20 @@ def structure(facts: Facts, times: Sequence[Measure] = ()) -> dict[str, Any]:
     layers = network.layers
     constants = constant_tensors(facts)
     types = precisions(facts, constants)
+    descriptions, numbers = _descriptions(layers)
     return {
         "modules": {path: network.modules.get(path, "") for path in facts.modules},
         "moduleSheets": {path: sheets.of_module(path) for path in facts.modules},
         "layers": {
             "name": [printable(layer.name) for layer in layers],
-            "type": [layer.type for layer in layers],
-            "kind": [operator_of(layer).kind.name for layer in layers],
-            "op": [word_of(layer) for layer in layers],
+            "description": numbers,
             "module": [layer.module for layer in layers],
             "inputs": [layer.inputs for layer in layers],
             "outputs": [layer.outputs for layer in layers],
             "role": facts.roles,
             "precision": [types.get(index) for index in range(len(layers))],
-            "settings": [
-                role is not Role.DEAD and _settings(layer) for layer, role in zip(layers, facts.roles, strict=True)
-            ],
         },
+        "descriptions": descriptions,
         "tensors": {"name": [printable(tensor.name) for tensor in network.tensors], "form": tensor_forms},
         "forms": described,
         "weights": [
@@ -79,6 +76,18 @@ def structure(facts: Facts, times: Sequence[Measure] = ()) -> dict[str, Any]:
         "logits": logits_of(facts),
         "omissions": omissions(facts, scope),
     }
+
+
+def _descriptions(layers: Sequence[Layer]) -> tuple[list[dict[str, Any]], list[int]]:
+    """What the layers do and how they are set, and the number of each layer's. Identical blocks share them."""
+    keys = [exact_bytes((x.type, x.attrs, x.plugin, x.value, x.arguments)) for x in layers]
+    distinct = dict(zip(keys, layers, strict=True))
+    numbers = {key: number for number, key in enumerate(distinct)}
+    described = [
+        {"type": layer.type, "kind": operator_of(layer).kind.name, "op": word_of(layer), "settings": _settings(layer)}
+        for layer in distinct.values()
+    ]
+    return described, [numbers[key] for key in keys]
 
 
 def _runs(scope: Scope) -> list[dict[str, Any]]:

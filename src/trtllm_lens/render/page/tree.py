@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections import Counter, deque
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+from msgspec import Struct
 
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.folding import Run
@@ -17,8 +18,7 @@ from trtllm_lens.render.scope import Scope, lineage
 MAX_CHILDREN = 60
 
 
-@dataclass(slots=True, eq=False)
-class Item:
+class Item(Struct, eq=False):
     """A layer, a network input or output (`tensor`), or something that opens to `children`.
 
     `piece` is what its card describes while it is closed, and `name` its module as seen from its parent.
@@ -27,7 +27,7 @@ class Item:
     key: str
     piece: Piece
     name: str = ""
-    children: list[Item] = field(default_factory=list)
+    children: list[Item] = []
     run: Run | None = None
     tensor: int | None = None
     starts_open: bool = False

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+from msgspec import Struct
 
 from trtllm_lens.backends.tensorrt.checkpoint.tying import is_tied_by_shards
 from trtllm_lens.backends.tensorrt.config.conversion import idle_options, reconverted
@@ -22,12 +23,11 @@ from trtllm_lens.spec.notes import Note
 _WEIGHT_ONLY = {"int8": "W8A16", "int4": "W4A16"}
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(Struct, frozen=True):
     """A model's config, and what there is to say of how it was read."""
 
     config: PretrainedConfig
-    notes: list[Note] = field(default_factory=list)
+    notes: list[Note] = []
 
 
 def read_source(

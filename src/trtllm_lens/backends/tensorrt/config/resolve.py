@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from trtllm_lens.backends.tensorrt.config.build import NO_SPECULATION, BuildConfig
 from trtllm_lens.errors import BuildError
@@ -19,8 +20,7 @@ _PER_CHANNEL = ("W8A16", "W4A16")
 _WITH_FP8_FMHA = ("FP8", "W4A8_AWQ", "NVFP4")
 
 
-@dataclass(frozen=True)
-class Resolved:
+class Resolved(Struct, frozen=True):
     """The settings with nothing left open, and how they came to differ from those asked for."""
 
     build_config: BuildConfig

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from trtllm_lens.backends.tensorrt.config.build import BuildConfig, LoraConfig
 from trtllm_lens.backends.tensorrt.config.fields import ConfigFields
@@ -38,8 +39,7 @@ _SAVED_TABLES = {
 }
 
 
-@dataclass(frozen=True)
-class Adapters:
+class Adapters(Struct, frozen=True):
     """`head_rows` and `table_rows` are set where the adapter brings an `lm_head` or an embedding of its own."""
 
     targets: tuple[str, ...] = ()

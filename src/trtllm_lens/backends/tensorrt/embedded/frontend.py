@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from trtllm_lens.backends.base import Built
 from trtllm_lens.backends.tensorrt.checkpoint.source import Source
@@ -41,7 +42,7 @@ class EmbeddedFrontend:
                 )
         model = read_model_source(request, self.release)
         if not self.release.has_last_network and _needs_last_network(model.config):
-            model = read_model_source(request, dataclasses.replace(self.release, has_last_network=True))
+            model = read_model_source(request, replace(self.release, has_last_network=True))
         return EmbeddedBuild(request, model)
 
 

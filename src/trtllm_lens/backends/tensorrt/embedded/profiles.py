@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from trtllm_lens.backends.tensorrt.config.build import BuildConfig
 
@@ -21,8 +22,7 @@ class InputDim(NamedTuple):
     ranges: list[Range]
 
 
-@dataclass(frozen=True)
-class ProfileRanges:
+class ProfileRanges(Struct, frozen=True):
     """The ranges that differ between profiles. `sequences` counts beams; `cached` counts tokens in the KV cache."""
 
     sequences: Range

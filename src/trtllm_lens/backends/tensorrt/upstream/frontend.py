@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import itertools
 import os
 from collections.abc import Iterator, Sequence
@@ -59,7 +58,7 @@ class UpstreamFrontend:
             # Installed, but with no GPU or driver: its Python still says what it would build.
             message = f"The installed {self.installation.release} does not load here, so it runs headless: {error}"
             self.notes = (Note("frontend", "caution", message),)
-            self.installation = dataclasses.replace(self.installation, headless=True)
+            self.installation = replace(self.installation, headless=True)
             require_extra("upstream", "Running TensorRT-LLM from source")
             self._child = self._new_child()
             return self.ask(question)

@@ -7,6 +7,9 @@ const RELABELLING = ["reshape", "no-op cast"];
 export class Network {
   constructor(data) {
     Object.assign(this, data);
+    for (const column of ["type", "kind", "op", "settings"]) {
+      this.layers[column] = data.layers.description.map((number) => data.descriptions[number][column]);
+    }
     this.modules = new Map(Object.entries(data.modules));
     this.inputs = new Set(data.inputs);
     this.outputs = new Set(data.outputs);

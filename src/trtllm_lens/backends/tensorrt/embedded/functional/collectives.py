@@ -5,8 +5,9 @@ All run in the NCCL plugin's type, which is the model's.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from enum import Enum, auto
+
+from msgspec import Struct
 
 from trtllm_lens.backends.tensorrt.embedded.functional.shapes import along, concat, shape_of, window
 from trtllm_lens.backends.tensorrt.embedded.functional.tensor import Scaled, Value
@@ -24,8 +25,7 @@ class FusionOp(Enum):
     RESIDUAL_RMS_NORM_QUANT_FP8 = auto()
 
 
-@dataclass(frozen=True)
-class ReduceFusion:
+class ReduceFusion(Struct, frozen=True):
     """The work that follows an all-reduce. With `op` NONE it is not done, but the plugin's fields still record it."""
 
     op: FusionOp = FusionOp.NONE

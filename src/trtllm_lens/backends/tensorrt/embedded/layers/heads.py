@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from typing import Any
 
-from trtllm_lens.backends.tensorrt.embedded.layers.positions import Positions
+from msgspec import Struct
+from msgspec.structs import replace
+
+from trtllm_lens.backends.tensorrt.embedded.layers.positions import DEFAULT_ORIGINAL_LENGTH, Positions
 from trtllm_lens.backends.tensorrt.embedded.limits import tp_size_fix
 from trtllm_lens.backends.tensorrt.embedded.module import Module
 from trtllm_lens.errors import BuildError
 
 
-@dataclass(frozen=True)
-class Heads:
+class Heads(Struct, frozen=True):
     """Their number and size, and what a family sets about how they attend.
 
     Scores are divided by `q_scaling` and by `depth_scaling`, and bounded by `softcap`. TensorRT-LLM's families differ
@@ -59,7 +60,7 @@ class Heads:
 
     def when_quantized(self) -> Heads:
         """TensorRT-LLM's SmoothQuant and FP8 rowwise attentions have none of these options."""
-        positions = replace(self.positions, original_length=Positions.original_length)
+        positions = replace(self.positions, original_length=DEFAULT_ORIGINAL_LENGTH)
         plain = replace(self, logn_scaling=False, normalized=False, context_parallel=False)
         return replace(plain, positions=positions, q_scaling=1.0, softcap=0.0)
 

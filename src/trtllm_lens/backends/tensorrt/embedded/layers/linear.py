@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+from msgspec.structs import replace
 
 from trtllm_lens.backends.tensorrt.embedded.functional.collectives import (
     NO_FUSION,
@@ -167,6 +167,6 @@ class RowLinear(Shard):
             if fusion.op is not FusionOp.RESIDUAL_RMS_NORM:
                 problem = f"TensorRT-LLM cannot fuse the all-reduce of {self.path} here, because it has a bias."
                 raise self.failure(problem, "Use --reduce_fusion disable.", "flag-conflict")
-            fusion = dataclasses.replace(fusion, bias=self.bias.value)
+            fusion = replace(fusion, bias=self.bias.value)
         normalized, residual = all_reduce(y, fusion)
         return normalized, residual

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from trtllm_lens.backends.tensorrt.config.fields import ConfigFields
 from trtllm_lens.backends.tensorrt.config.model import PretrainedConfig
@@ -12,13 +13,13 @@ from trtllm_lens.backends.tensorrt.embedded.module import Module
 
 ROTARY_TYPES = ("rope_gptj", "rope_gpt_neox", "long_rope")
 LONG_ROPE_FACTORS = "longrope_scaling_short_factors"
+DEFAULT_ORIGINAL_LENGTH = 1024
 
 _PLUGIN_TABLES = ("rotary_inv_freq", "embed_positions_for_gpt_attention")
 _LOCAL = "_local"
 
 
-@dataclass(frozen=True)
-class Positions:
+class Positions(Struct, frozen=True):
     """A family's position scheme. `kind` is a `position_embedding_type`; `share` of each head is rotated.
 
     A block with a sliding window may have a base of its own. It `is_local` then, and reads a second set of tables.
@@ -28,7 +29,7 @@ class Positions:
     base: float = 10000.0
     scaling: dict[str, Any] | None = None
     share: float = 1.0
-    original_length: int = 1024
+    original_length: int = DEFAULT_ORIGINAL_LENGTH
     is_local: bool = False
 
     @property
