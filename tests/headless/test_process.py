@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from recordings import recording
@@ -42,6 +43,12 @@ def test_a_child_that_dies_twice_is_our_own_failure(tmp_path):
     with pytest.raises(InternalError, match=r"runs the model died twice.*signal 9") as caught:
         asked(ChildProcess("mortal_child", [], "the model"), tmp_path, deaths=2)
     assert caught.value.exit_status == 2
+
+
+def test_threads_take_turns_at_one_child(tmp_path):
+    child = ChildProcess("mortal_child", [], "the model")
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(lambda _: asked(child, tmp_path), range(200)))) == 1
 
 
 FORKING = """

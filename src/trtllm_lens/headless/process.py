@@ -14,6 +14,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -78,7 +79,7 @@ class ChildProcess:
 
     It starts at the first question, and again in each process that gets a copy of this handle. With `verbose`, what it
     prints goes to the terminal; else that is shown only if it dies. An `isolated` one sees no GPU, no hub, and none of
-    the user's folders.
+    the user's folders. Threads that ask take turns.
     """
 
     def __init__(
@@ -87,16 +88,18 @@ class ChildProcess:
         self.module, self.arguments, self.subject = module, tuple(arguments), subject
         self._verbose, self._isolated = verbose, isolated
         self._running: _Running | None = None
+        self._turns: dict[int, threading.Lock] = {}  # By process: a fork may copy a lock that is held.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_running": None}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ChildProcess, (self.module, self.arguments, self.subject, self._verbose, self._isolated)
 
     def ask(self, question: Any) -> Answer:
         """Raises the `LensError` that the child met. Where the child dies, a fresh one is asked once more."""
-        try:
-            head, network = self._exchange(question)
-        except InternalError:
-            head, network = self._exchange(question)
+        with self._turns.setdefault(os.getpid(), threading.Lock()):
+            try:
+                head, network = self._exchange(question)
+            except InternalError:
+                head, network = self._exchange(question)
         failure, details = json.loads(head)
         if failure:
             raise msgspec.convert(failure, _Failure).error()

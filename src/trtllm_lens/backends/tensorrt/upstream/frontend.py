@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import msgspec
@@ -77,7 +80,6 @@ class UpstreamFrontend:
 class _Sample(NamedTuple):
     """One rank of a model that is cut to a few blocks."""
 
-    request: ChildRequest
     reply: Reply
     network: Network
 
@@ -137,11 +139,10 @@ class UpstreamBuild(PreparedBuild):
         for _, of_stage in itertools.groupby(ranks, lambda rank: rank * self.stages // self.world_size):
             first, *others = of_stage
             built = self._whole(first)
-            yield built
-            sample = self._sample(built.network) if others and self._may_cut else None
-            for rank in others:
-                network = self._derived(built.network, sample, rank) if sample else None
-                yield Built(network, built.notes) if network else self._whole(rank)
+            with self._sampling(built.network, others) as samples:
+                yield built
+                for rank, network in itertools.zip_longest(others, _derived(built.network, samples)):
+                    yield Built(network, built.notes) if network else self._whole(rank)
 
     def _whole(self, rank: int) -> Built:
         try:
@@ -161,23 +162,22 @@ class UpstreamBuild(PreparedBuild):
             notes.append(Note("lm_head", "derived", _UNTIED))
         return with_setting_notes(network, notes, self.given)
 
-    def _sample(self, whole: Network) -> _Sample | None:
-        """The same rank of the model cut to as few blocks as show every kind, if that is at most half of them."""
-        blocks = blocks_to_keep(whole) * self.stages
-        if 2 * blocks > self._request.model.get("num_hidden_layers", 0):
-            return None
-        sample = self._cut(replace(self._request, model=shortened(self._request.model, blocks)), whole.rank)
-        return sample if sample and stands_for(sample.network, whole) else None
+    @contextlib.contextmanager
+    def _sampling(self, whole: Network, others: Sequence[int]) -> Iterator[Iterator[_Sample | None]]:
+        """The same rank and then the others, cut to as few blocks as show every kind, if that is at most half of them.
 
-    def _derived(self, whole: Network, sample: _Sample, rank: int) -> Network | None:
-        """The rank's whole network, where its few blocks differ from the sample's in nothing but their settings."""
-        other = self._cut(sample.request, rank)
-        if other is None or other.reply != sample.reply:
-            return None
-        if replace(other.network, rank=whole.rank, layers=()) != replace(sample.network, layers=()):
-            return None
-        network = carried_over(whole, sample.network, other.network)
-        return network and replace(network, rank=rank)
+        The child defines them while this process checks and draws.
+        """
+        blocks = blocks_to_keep(whole) * self.stages if others and self._may_cut else 0
+        if not 0 < 2 * blocks <= self._request.model.get("num_hidden_layers", 0):
+            yield iter(())
+            return
+        request = replace(self._request, model=shortened(self._request.model, blocks))
+        asker = ThreadPoolExecutor(1)
+        try:
+            yield asker.map(functools.partial(self._cut, request), [whole.rank, *others])
+        finally:
+            asker.shutdown(cancel_futures=True)
 
     def _cut(self, request: ChildRequest, rank: int) -> _Sample | None:
         """Not every model survives being cut. If the fault is the rank's own, its whole build will say so."""
@@ -185,7 +185,21 @@ class UpstreamBuild(PreparedBuild):
             reply, network = self._frontend.ask(RankOrder(request, rank))
         except LensError:
             return None
-        return _Sample(request, reply, network) if network else None
+        return _Sample(reply, network) if network else None
+
+
+def _derived(whole: Network, samples: Iterator[_Sample | None]) -> Iterator[Network | None]:
+    """Each further rank's whole network, where its few blocks differ from the first's in nothing but their settings."""
+    first = next(samples, None)
+    if first is None or not stands_for(first.network, whole):
+        return
+    frame = replace(first.network, layers=())
+    for other in samples:
+        if other and other.reply == first.reply and replace(other.network, rank=whole.rank, layers=()) == frame:
+            network = carried_over(whole, first.network, other.network)
+            yield network and replace(network, rank=other.network.rank)
+        else:
+            yield None
 
 
 def _first(value: Any) -> Any:

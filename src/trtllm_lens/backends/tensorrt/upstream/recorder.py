@@ -46,6 +46,7 @@ class Recorder:
         self._tied = tied
         self._paths: dict[int, str] = {}
         self._assigned = 0
+        self._names: list[str] = []  # Of the layers, as far as rewrites have needed them.
         self._build_config: Any = None
 
     @classmethod
@@ -132,8 +133,9 @@ class Recorder:
         after = self.trt_network.num_layers
         if after > before:
             self._enter(self.module)
-            replaced = next(i for i in range(before) if self.trt_network.get_layer(i).name == layer.name)
-            self.table.layer_modules.update(dict.fromkeys(range(before, after), self.table.layer_modules[replaced]))
+            self._names += (self.trt_network.get_layer(index).name for index in range(len(self._names), before))
+            module = self.table.layer_modules[self._names.index(layer.name)]
+            self.table.layer_modules.update(dict.fromkeys(range(before, after), module))
         return result
 
     def _share_embedding(self, original: Callable[[Any], Any], model: Any) -> Any:
