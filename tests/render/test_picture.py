@@ -11,11 +11,10 @@ from sketches import Sketch, decoder
 
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.file import read_network
-from trtllm_lens.render import layout, theme
+from trtllm_lens.render import DETAILS, layout, theme
 from trtllm_lens.render.graphviz_call import run_dot
 from trtllm_lens.render.kinds import Kind
 from trtllm_lens.render.picture import draw
-from trtllm_lens.render.view import DETAILS
 
 HOSTILE = "a\"<b>&amp;'\\N\n\x1b]]></script>\\"
 

@@ -14,6 +14,7 @@ from trtllm_lens.cli.shared_flags import (
     report_level,
     workload_flags,
 )
+from trtllm_lens.render import DETAILS
 from trtllm_lens.spec.deployment import KV_FRACTION
 from trtllm_lens.spec.notes import LOG_LEVELS, is_verbose
 
@@ -33,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="write each rank's SVG, DOT and JSON to DIR (default: --output_dir)",
     )
-    group.add_argument("--detail", choices=("overview", "layers", "full"), help="what to draw (default: overview)")
+    group.add_argument("--detail", choices=DETAILS, help="what to draw (default: overview)")
     group.add_argument("--focus", metavar="MODULE", help="draw only this module, such as transformer.layers.0.mlp")
     group.add_argument("--output_dir", default="engine_outputs", metavar="DIR", help="where to write (%(default)s)")
     add_workers_flag(group)

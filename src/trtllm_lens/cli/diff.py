@@ -16,6 +16,7 @@ from trtllm_lens.cli.shared_flags import add_cache_flag, add_workload_flags, wor
 from trtllm_lens.cli.verdict import print_sections
 from trtllm_lens.errors import InputError
 from trtllm_lens.printable import printable
+from trtllm_lens.render import DETAILS
 from trtllm_lens.render.review import gate_section, headline, review_sections
 from trtllm_lens.render.sections import terminal_lines
 from trtllm_lens.terminal import paint
@@ -62,7 +63,7 @@ def _add_outputs(group: argparse._ArgumentGroup) -> None:
     form.add_argument("--markdown", action="store_true", help="print Markdown, for a comment on a pull request")
     group.add_argument("--shapes", action="store_true", help="compare shape arithmetic and reshapes too")
     group.add_argument("-o", "--output", metavar="FILE", type=Path, help="also draw both, as .svg or .html")
-    group.add_argument("--detail", choices=("overview", "layers", "full"), help="what to draw (default: overview)")
+    group.add_argument("--detail", choices=DETAILS, help="what to draw (default: overview)")
     group.add_argument("--focus", metavar="MODULE", help="draw only this module")
 
 

@@ -9,6 +9,7 @@ from trtllm_lens.backends.lines import FRONTENDS
 from trtllm_lens.backends.pytorch.flags import add_serve_flags, serve_flags
 from trtllm_lens.cli.shared_flags import add_cache_flag, add_check_flags, add_workers_flag, report_level, workload_flags
 from trtllm_lens.errors import Unsupported, UsageError
+from trtllm_lens.render import DETAILS
 from trtllm_lens.spec.notes import LOG_LEVELS, is_verbose
 
 _OTHER_COMMANDS = ("mm_embedding_serve",)
@@ -33,7 +34,7 @@ def add_dry_run_flags(parser: argparse.ArgumentParser, output_dir: str) -> argpa
     for name, algos in zip(_WHAT_IF, ("FP8, FP8_BLOCK_SCALES, NVFP4 and others", "FP8 or NVFP4"), strict=True):
         group.add_argument(f"--{name}", metavar="ALGO", help=f"with the model's own definition, what if: {algos}")
     group.add_argument("--release", metavar="X", help="the release to follow (default: yours, or the newest)")
-    group.add_argument("--detail", choices=("overview", "layers", "full"), default="overview", help="what to draw")
+    group.add_argument("--detail", choices=DETAILS, default="overview", help="what to draw")
     group.add_argument("--focus", metavar="MODULE", help="draw only this module, such as model.layers.0.mlp")
     levels = (*LOG_LEVELS, "trace")
     group.add_argument("--log_level", "-l", choices=levels, default="info", metavar="LEVEL", help="%(choices)s")

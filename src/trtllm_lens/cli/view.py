@@ -6,6 +6,7 @@ import argparse
 import sys
 
 from trtllm_lens.cli.shared_flags import add_engine_flags, add_kernel_flags, add_workload_flags, workload_flags
+from trtllm_lens.render import DETAILS
 
 _ASCII = {"├": "|", "└": "`", "│": "|", "─": "-", "→": "->", "←": "<-", "×": "x", "·": "*", "…": "...", "–": "-"}
 
@@ -19,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--detail",
-        choices=("overview", "layers", "full"),
+        choices=DETAILS,
         default="overview",
         help="overview: a node for each step (default); layers: each layer that computes; full: every layer",
     )

@@ -9,6 +9,7 @@ from trtllm_lens.errors import InputError
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Network
 from trtllm_lens.printable import printable
+from trtllm_lens.render import DETAILS
 from trtllm_lens.render.assembly import assemble
 from trtllm_lens.render.margins import write_margins
 from trtllm_lens.render.marks import apply_marks, check_colours
@@ -16,7 +17,7 @@ from trtllm_lens.render.overlay import NO_OVERLAY, Overlay
 from trtllm_lens.render.pieces import Piece, cut, drawn_layers, stretches, with_repeats_joined
 from trtllm_lens.render.redrawing import Assembled
 from trtllm_lens.render.scope import Scope, lineage, select
-from trtllm_lens.render.view import DETAILS, View
+from trtllm_lens.render.view import View
 
 MAX_NODES = {"overview": 250, "layers": 600, "full": 900}
 # Graphviz adds a hidden node for each row that an edge crosses, and its time grows with about their square.

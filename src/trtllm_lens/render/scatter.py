@@ -73,10 +73,10 @@ def scatter(
     parts = [
         f"<title>{escape(printable(title))}</title>",
         f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill="#ffffff"/>',
-        _text(_LEFT, 34, title, size=18, colour=INK),
-        _text(_LEFT, 56, about),
-        _text((_LEFT + _RIGHT) / 2, _BOTTOM + 44, axes[0], "middle"),
-        f'<g transform="translate(24 {(_TOP + _BOTTOM) / 2}) rotate(-90)">{_text(0, 0, axes[1], "middle")}</g>',
+        plot_text(_LEFT, 34, title, size=18, colour=INK),
+        plot_text(_LEFT, 56, about),
+        plot_text((_LEFT + _RIGHT) / 2, _BOTTOM + 44, axes[0], "middle"),
+        f'<g transform="translate(24 {(_TOP + _BOTTOM) / 2}) rotate(-90)">{plot_text(0, 0, axes[1], "middle")}</g>',
     ]
     taken: list[_Rectangle] = []
     if limit:
@@ -84,15 +84,15 @@ def scatter(
         parts += [
             f'<path d="M{_LEFT} {_TOP}H{x:.1f}V{_BOTTOM}H{_LEFT}z" fill="{_BEYOND_LIMIT}"/>',
             _stroke(f"M{x:.1f} {_TOP}V{_BOTTOM}", _LIMIT_COLOUR, 1.2),
-            _text(x, _TOP - 7, limit.label, "middle", colour=_LIMIT_COLOUR),
+            plot_text(x, _TOP - 7, limit.label, "middle", colour=_LIMIT_COLOUR),
         ]
         taken.append((x - 2, _TOP, x + 2, _BOTTOM))
     for tick in xs:
         x = place(tick, 0)[0]
-        parts += [_stroke(f"M{x:.1f} {_TOP}V{_BOTTOM}", FRAME, 0.6), _text(x, _BOTTOM + 20, f"{tick:,g}", "middle")]
+        parts += [_stroke(f"M{x:.1f} {_TOP}V{_BOTTOM}", FRAME, 0.6), plot_text(x, _BOTTOM + 20, f"{tick:,g}", "middle")]
     for tick in ys:
         y = place(0, tick)[1]
-        parts += [_stroke(f"M{_LEFT} {y:.1f}H{_RIGHT}", FRAME, 0.6), _text(_LEFT - 8, y + 4, f"{tick:,g}", "end")]
+        parts += [_stroke(f"M{_LEFT} {y:.1f}H{_RIGHT}", FRAME, 0.6), plot_text(_LEFT - 8, y + 4, f"{tick:,g}", "end")]
     best = frontier(spots)
     corners = [place(spot.x, spot.y) for spot in best]
     if len(corners) > 1:
@@ -111,11 +111,11 @@ def scatter(
     keys += [(name, outline, SOFT_INK) for name, outline in outlines.items()]
     for row, (name, outline, colour) in enumerate(keys):
         y = _TOP + 8 + 22 * row + (14 if row >= len(colours) else 0)
-        parts += [_mark(_RIGHT + 30, y, outline, colour, False, name), _text(_RIGHT + 44, y + 4, name, colour=INK)]
+        parts += [_mark(_RIGHT + 30, y, outline, colour, False, name), plot_text(_RIGHT + 44, y + 4, name, colour=INK)]
     remarks = ["The line joins those that no other beats on both axes."] if len(corners) > 1 else []
     if any(spot.is_faint for spot in spots):
         remarks.append(f"Hollow: {faint}.")
-    parts.append(_text(_LEFT, _BOTTOM + 72, " ".join(remarks)))
+    parts.append(plot_text(_LEFT, _BOTTOM + 72, " ".join(remarks)))
     size = f'width="{_WIDTH}" height="{_HEIGHT}" viewBox="0 0 {_WIDTH} {_HEIGHT}"'
     head = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="{FONTS}" xml:space="preserve">'
     return "\n".join([head, *parts, "</svg>\n"])
@@ -154,7 +154,7 @@ def _labels(placed: Sequence[tuple[Spot, float, float]], taken: list[_Rectangle]
             box = (free or inside)[0]
             taken.append(box)
             yield f'<rect x="{box[0] - 1:.1f}" y="{box[1]:.1f}" width="{width + 2:.1f}" height="13" fill="#ffffff"/>'
-            yield _text(box[0], box[3] - 2, label, size=11, colour=INK if spot.is_chosen else SOFT_INK)
+            yield plot_text(box[0], box[3] - 2, label, size=11, colour=INK if spot.is_chosen else SOFT_INK)
 
 
 def _overlap(a: _Rectangle, b: _Rectangle) -> bool:
@@ -170,6 +170,6 @@ def _stroke(path: str, colour: str, width: float) -> str:
     return f'<path d="{path}" fill="none" stroke="{colour}" stroke-width="{width}"/>'
 
 
-def _text(x: float, y: float, text: str, anchor: str = "start", size: int = 12, colour: str = SOFT_INK) -> str:
+def plot_text(x: float, y: float, text: str, anchor: str = "start", size: int = 12, colour: str = SOFT_INK) -> str:
     style = f'font-size="{size}" fill="{colour}" text-anchor="{anchor}"'
     return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{escape(printable(text))}</text>'

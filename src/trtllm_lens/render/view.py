@@ -9,8 +9,6 @@ from msgspec import Struct
 from trtllm_lens.render.kinds import Kind
 from trtllm_lens.render.overlay import Mark
 
-DETAILS = ("overview", "layers", "full")
-
 Style = Literal["title", "detail", "fused", "weight", "input", "note"]
 
 

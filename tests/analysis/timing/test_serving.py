@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 from sketches import Sketch
 
-from trtllm_lens.analysis.timing.serving import estimate_serving
+from trtllm_lens.analysis.timing.serving import Server
 from trtllm_lens.analysis.timing.steps import StepTimer
 from trtllm_lens.spec.gpus import GPUS
 
@@ -19,47 +19,47 @@ def stack(gemms=100, **mapping):
 
 
 def test_one_user_waits_for_one_step_a_token():
-    time = estimate_serving([stack()], H100, 2000, 100, 1)
+    time = Server([stack()], H100).serve(2000, 100, 1)
     assert time.tpot_ms == pytest.approx(time.generation.ms)
     assert time.ttft_ms > time.context.ms > 3 * time.tpot_ms
     assert time.bound == "memory"
 
 
 def test_other_users_prompts_slow_each_token_and_throughput_still_grows():
-    few, many = (estimate_serving([stack()], H100, 8000, 100, users) for users in (2, 64))
+    few, many = (Server([stack()], H100).serve(8000, 100, users) for users in (2, 64))
     assert many.tpot_ms > 5 * many.generation.ms
     assert many.tokens_per_second > few.tokens_per_second
     assert many.bound == "compute"
 
 
 def test_users_who_do_not_fit_wait_for_a_whole_request():
-    served, queued = (estimate_serving([stack()], H100, 1000, 1000, users, fit=16) for users in (16, 32))
+    served, queued = (Server([stack()], H100, fit=16).serve(1000, 1000, users) for users in (16, 32))
     assert (queued.running, queued.tpot_ms, queued.tokens_per_second) == (16, served.tpot_ms, served.tokens_per_second)
     assert queued.ttft_ms - served.ttft_ms == pytest.approx(1000 * served.tpot_ms, rel=0.15)
 
 
 def test_a_load_beyond_the_measured_ones_is_named():
-    usual, beyond = (estimate_serving([stack(3)], H100, 1000, 100, users) for users in (256, 257))
+    usual, beyond = (Server([stack(3)], H100).serve(1000, 100, users) for users in (256, 257))
     assert usual.unmeasured == ("TensorRT engines",)
     assert beyond.unmeasured == ("TensorRT engines", "more than 256 users")
 
 
 def test_a_pipeline_is_no_faster_for_one_user_and_serves_more():
     whole, halves = [stack()], [stack(50), stack(50)]
-    alone = [estimate_serving(stages, H100, 4000, 100, 1).tpot_ms for stages in (whole, halves)]
+    alone = [Server(stages, H100).serve(4000, 100, 1).tpot_ms for stages in (whole, halves)]
     assert alone[0] < alone[1] < 1.2 * alone[0]
-    busy = [estimate_serving(stages, H100, 4000, 100, 256).tokens_per_second for stages in (whole, halves)]
+    busy = [Server(stages, H100).serve(4000, 100, 256).tokens_per_second for stages in (whole, halves)]
     assert 1.6 < busy[1] / busy[0] < 2.1
 
 
 def test_attention_dp_deals_the_users_to_the_ranks():
-    dealt = estimate_serving([stack(tp_size=4, enable_attention_dp=True)], H100, 1000, 1000, 64)
-    single = estimate_serving([stack()], H100, 1000, 1000, 16)
+    dealt = Server([stack(tp_size=4, enable_attention_dp=True)], H100).serve(1000, 1000, 64)
+    single = Server([stack()], H100).serve(1000, 1000, 16)
     assert dealt.generation.ms == single.generation.ms
     assert dealt.tokens_per_second == pytest.approx(4 * single.tokens_per_second)
 
 
 @pytest.mark.parametrize("load", [(1, 1, 1), (1, 1, 500), (10**5, 2, 300), (5, 10**5, 3)])
 def test_extreme_loads_have_positive_times(load):
-    time = estimate_serving([stack(3), stack(2)], H100, *load)
+    time = Server([stack(3), stack(2)], H100).serve(*load)
     assert min(time.ttft_ms, time.tpot_ms, time.tokens_per_second) > 0

@@ -12,7 +12,7 @@ from small_models import FIRST
 from trtllm_lens import BuildConfig, LensError, LLaMAForCausalLM
 from trtllm_lens.backends.tensorrt.frontends import build_request
 from trtllm_lens.graph.file import encode
-from trtllm_lens.render.view import DETAILS
+from trtllm_lens.render import DETAILS
 
 
 def networks(request, shortcuts=True):

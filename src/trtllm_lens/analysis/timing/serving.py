@@ -214,10 +214,3 @@ class Server:
             unmeasured=tuple(dict.fromkeys(unmeasured)),
             notes=self.notes(input_len, users, acceptance_length),
         )
-
-
-def estimate_serving(
-    stages: Sequence[StepTimer], gpu: Gpu, input_len: int, output_len: int, concurrency: int, *, fit: int | None = None
-) -> ServingTime:
-    """`stages` has a rank of each pipeline stage. `fit` is the most users that the KV cache holds at once."""
-    return Server(stages, gpu, fit).serve(input_len, output_len, concurrency)

@@ -9,7 +9,8 @@ from trtllm_lens.debug.comparing.report import decades, shown_step
 from trtllm_lens.debug.comparing.result import Comparison, Row
 from trtllm_lens.graph.modules import block_of
 from trtllm_lens.printable import printable
-from trtllm_lens.render.theme import FONTS, FRAME, INK, SOFT_INK
+from trtllm_lens.render.scatter import plot_text
+from trtllm_lens.render.theme import FONTS, FRAME, INK
 
 _WIDTH, _HEIGHT = 960, 420
 _LEFT, _RIGHT, _TOP, _BOTTOM = 76, 930, 76, 360
@@ -41,16 +42,18 @@ def plot(result: Comparison) -> str:
     subtitle = f"{result.candidate} ({result.precision[1]}) against {result.reference} ({result.precision[0]})"
     parts = [
         f'<rect width="{_WIDTH}" height="{_HEIGHT}" fill="#ffffff"/>',
-        _text(_LEFT, 30, title, size=17, colour=INK),
-        _text(_LEFT, 52, f"Relative error of {subtitle}"),
-        _text((_LEFT + _RIGHT) / 2, _BOTTOM + 46, "block" if ends else "module, in the order of execution", "middle"),
+        plot_text(_LEFT, 30, title, size=17, colour=INK),
+        plot_text(_LEFT, 52, f"Relative error of {subtitle}"),
+        plot_text(
+            (_LEFT + _RIGHT) / 2, _BOTTOM + 46, "block" if ends else "module, in the order of execution", "middle"
+        ),
     ]
     stride = math.ceil((high - low) / 10)
     for label, error in [("0", 0.0), *((f"1e{power}", 10.0**power) for power in range(low, high + 1, stride))]:
         parts.append(f'<path d="M{_LEFT} {height(error):.1f}H{_RIGHT}" stroke="{FRAME}" stroke-width="0.6"/>')
-        parts.append(_text(_LEFT - 10, height(error) + 4, label, "end"))
+        parts.append(plot_text(_LEFT - 10, height(error) + 4, label, "end"))
     for block, index in list(ends.items())[:: math.ceil(len(ends) / _MAX_TICKS) or 1]:
-        parts.append(_text(spots[index][0], _BOTTOM + 22, block.rpartition(".")[2], "middle"))
+        parts.append(plot_text(spots[index][0], _BOTTOM + 22, block.rpartition(".")[2], "middle"))
     parts += [_dot(spot, row, 2.2, _DOT) for spot, row in zip(spots, rows, strict=True)]
     joined = sorted(ends.values()) or range(len(rows))
     points = " ".join(f"{spots[index][0]:.1f},{spots[index][1]:.1f}" for index in joined)
@@ -61,11 +64,6 @@ def plot(result: Comparison) -> str:
             parts.append(_dot(spot, row, 5.5, _FAULT))
     size = f'width="{_WIDTH}" height="{_HEIGHT}" viewBox="0 0 {_WIDTH} {_HEIGHT}"'
     return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="{FONTS}">', *parts, "</svg>\n"])
-
-
-def _text(x: float, y: float, text: str, anchor: str = "start", size: int = 12, colour: str = SOFT_INK) -> str:
-    style = f'font-size="{size}" fill="{colour}" text-anchor="{anchor}"'
-    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{escape(printable(text))}</text>'
 
 
 def _dot(spot: tuple[float, float], row: Row, radius: float, colour: str) -> str:

@@ -42,10 +42,6 @@ class TensorParallelSumFields(Fields):
         return _NORM if "residual" in self.arguments else ""
 
     @property
-    def fuses_norm(self) -> bool:
-        return "norm" in self.after
-
-    @property
     def quantizes(self) -> bool:
         return "quantize" in self.after
 

@@ -99,7 +99,7 @@ def test_a_rank_is_a_copy_that_crosses_processes():
     other = pickle.loads(pickle.dumps(config.for_rank(6)))
     assert (config.mapping.rank, other.to_dict()) == (0, config.to_dict())
     mapping = other.mapping
-    assert (mapping.tp_rank, mapping.tp_group, mapping.pp_group) == (2, [4, 5, 6, 7], [2, 6])
+    assert (mapping.tp_rank, mapping.tp_group) == (2, [4, 5, 6, 7])
     assert (mapping.prev_pp_rank(), list(mapping.pp_layers(5, FIRST_RELEASE))) == (2, [2, 3])
 
 

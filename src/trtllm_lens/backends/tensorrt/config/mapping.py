@@ -98,10 +98,6 @@ class Mapping:
         return [self.rank + (place - self.cp_rank) * self._cp_step for place in range(self.cp_size)]
 
     @property
-    def pp_group(self) -> list[int]:
-        return list(range(self.rank % self._stage_size, self.world_size, self._stage_size))
-
-    @property
     def _tp_step(self) -> int:
         return self.cp_size if self.context_first else 1
 

@@ -71,21 +71,12 @@ class QuantConfig:
         return dataclasses.asdict(self)
 
     @property
-    def is_fp8(self) -> bool:
-        """FP8 with one scale a tensor: TensorRT-LLM's "FP8 QDQ"."""
-        return self.quant_algo == "FP8"
-
-    @property
     def is_fp8_rowwise(self) -> bool:
         return self.quant_algo == "FP8_PER_CHANNEL_PER_TOKEN"
 
     @property
     def is_nvfp4(self) -> bool:
         return self.quant_algo == "NVFP4"
-
-    @property
-    def is_smooth_quant(self) -> bool:
-        return (self.quant_algo or "").startswith("W8A8_SQ")
 
     @property
     def is_groupwise(self) -> bool:
