@@ -45,10 +45,12 @@ def test_a_child_that_dies_twice_is_our_own_failure(tmp_path):
     assert caught.value.exit_status == 2
 
 
-def test_threads_take_turns_at_one_child(tmp_path):
-    child = ChildProcess("mortal_child", [], "the model")
+def test_threads_that_ask_one_child_each_get_their_own_answer():
+    child = ChildProcess("echoing_child", [], "the model")
+    child.ask("")
+    questions = [f"{number} " * 30_000 for number in range(40)]  # Each is more than a pipe holds.
     with ThreadPoolExecutor(4) as threads:
-        assert len(set(threads.map(lambda _: asked(child, tmp_path), range(200)))) == 1
+        assert [answer.details for answer in threads.map(child.ask, questions)] == questions
 
 
 FORKING = """
