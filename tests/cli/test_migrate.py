@@ -66,6 +66,23 @@ def test_a_quantized_build_names_the_export_that_loads(algo, export, kind):
     assert f"in {export} with" in result.steps[0] and result.command.endswith(f"in {export} as the model")
 
 
+@pytest.mark.parametrize(
+    ("experts", "algo", "gpu", "export"),
+    [(0, "W8A16", "A100-80GB", "W4A16_AWQ"), (8, "W4A16", "H100", "FP8"), (8, "W8A16", "A100-80GB", "")],
+)
+def test_the_export_is_one_that_this_model_and_gpu_run(folder, experts, algo, gpu, export):
+    moe = {"moe": {"num_experts": experts, "top_k": 2}} if experts else {}
+    write_model(folder / "quantized", quantization={"quant_algo": algo}, **moe)
+    result = migrate(checkpoint_dir="quantized", gpu=gpu)
+    assert result.ok and not {"checkpoint-format", "gpu-lacks-kernel"} & {x.code for x in result.check.findings}
+    assert result.command.partition("an export in ")[2].partition(" ")[0] == export
+
+
+def test_the_new_line_is_checked_under_the_workload():
+    result = migrate("my model", max_num_tokens=256, input_len=512, output_len=8, concurrency=2)
+    assert [x.severity for x in result.check.findings if x.code == "prompt-limit"] == ["warning"]
+
+
 def test_a_model_that_is_an_export_already_needs_no_other(folder):
     (folder / "my model/hf_quant_config.json").write_text(json.dumps(modelopt("FP8")["hf_quant_config"]))
     result = migrate("my model")
@@ -102,7 +119,7 @@ def test_a_built_engine_is_migrated_with_the_settings_that_it_was_built_with(len
 def test_every_flag_of_the_old_line_has_a_fate_of_its_own():
     build = Build.read(small_llama(), {"max_batch_size": 1}, DEFAULT_RELEASE)
     not_settings = {"checkpoint_dir", "model_config", "build_config", "frontend", "release", "trtllm_source"}
-    fates = {name: fate_of(name, 1, build) for name in model_flag_names() - not_settings}
+    fates = {name: fate_of(name, 1, build, "") for name in model_flag_names() - not_settings}
     assert [name for name, fate in fates.items() if "is known" in fate.advice] == []
 
 

@@ -116,10 +116,10 @@ def migrate(
     as `options_file`, or under a numbered name if another file has that one.
     """
     usage = take_workload(flags, gpu)
-    policy = read_policy(gpu, False, ignore)
+    policy = read_policy(gpu, False, ignore, usage)
     typed = engines_settings(source) | {name: value for name, value in flags.items() if value is not None}
     moved = translate(source, typed, hf_model, to_release, policy.gpu)
-    old = _judged(moved.old, replace(policy, builds_trials=False), "trtllm-build")[0]
+    old = _judged(moved.old, replace(policy, builds_trials=False, usage=None), "trtllm-build")[0]
     check = diff = None
     if moved.new:
         new, check = _judged(moved.new, policy, "trtllm-serve")

@@ -10,7 +10,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from trtllm_lens.backends.migration.model import export_format
 from trtllm_lens.backends.tensorrt.config.build import SPECULATIVE_MODES
 from trtllm_lens.backends.tensorrt.config.converter_flags import INERT_SWITCHES, INERT_VALUES, SWITCHES
 from trtllm_lens.backends.tensorrt.deployment import Build
@@ -34,8 +33,13 @@ class Fate:
 _Rule = Callable[[Any, Build], Fate]
 
 
-def fate_of(name: str, value: Any, build: Build) -> Fate:
-    """`name` is a flag or a setting of the build config. `value` is false for whatever is turned off."""
+def fate_of(name: str, value: Any, build: Build, export: str) -> Fate:
+    """`name` is a flag or a setting of the build config. `value` is false for whatever is turned off.
+
+    `export` is the format in which the weights are to be served, or empty for none.
+    """
+    if name in _OF_THE_WEIGHTS:
+        return _weights(build.quantization.algo, export)
     if name in _RULES:
         return _RULES[name](value, build)
     if name in GONE:
@@ -101,13 +105,13 @@ def _cache_layout(value: Any, build: Build) -> Fate:
     return _lost_if_off("The KV cache is always paged.")(value is True or str(value).upper() == "PAGED", build)
 
 
-def _weights(value: Any, build: Build) -> Fate:
-    old, new = build.quantization.algo, export_format(build.quantization.algo)
+def _weights(old: str, new: str) -> Fate:
     if not old:
         return _needless("The weights are not quantized.")
     if old == new:
         return Fate("carried over", f"The checkpoint states its format: serve an export in {new}.")
-    return _lacking(f"Model Optimizer's exports that load there have no {old}. The nearest is {new}.")
+    nearest = f"The nearest that does is {new}." if new else "Serve the unquantized model."
+    return _lacking(f"No export of this model in {old} runs there. {nearest}")
 
 
 def _cache_type(value: Any, build: Build) -> Fate:
@@ -182,7 +186,6 @@ _RULES: dict[str, _Rule] = {
     "max_output_len": _longest_answer,
     "tokens_per_block": _as_option("kv_cache_config.tokens_per_block"),
     **dict.fromkeys(("kv_cache_type", "paged_kv_cache"), _cache_layout),
-    **dict.fromkeys(_OF_THE_WEIGHTS, _weights),
     **dict.fromkeys(_OF_THE_CACHE, _cache_type),
     **dict.fromkeys(
         (*INERT_VALUES, *INERT_SWITCHES), _always(_needless("Nothing is converted. An export is calibrated."))

@@ -25,13 +25,15 @@ _FIELDS = {
 }
 
 
-def export_format(algo: str) -> str:
-    """The algorithm itself where an export of it loads, or else the one of those with as many bits."""
-    if not algo or algo in _EXPORTED:
-        return algo
-    if algo.startswith("NVFP4"):
-        return NVFP4
-    return "W4A8_AWQ" if algo.startswith("W4A8") else "W4A16_AWQ" if algo.startswith("W4") else FP8
+def export_formats(algo: str) -> list[str]:
+    """The exports that could take an algorithm's place, nearest first: its own, then one with as many bits."""
+    if algo in _EXPORTED:
+        nearest = algo
+    elif algo.startswith("NVFP4"):
+        nearest = NVFP4
+    else:
+        nearest = "W4A8_AWQ" if algo.startswith("W4A8") else "W4A16_AWQ" if algo.startswith("W4") else FP8
+    return list(dict.fromkeys([nearest, FP8, "W4A16_AWQ"])) if algo else []
 
 
 def stand_in_config(build: Build) -> dict[str, Any]:

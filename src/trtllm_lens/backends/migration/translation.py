@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from trtllm_lens.backends.base import Request
-from trtllm_lens.backends.choice import PYTORCH, read_serve_request
+from trtllm_lens.backends.choice import PYTORCH, backend_of, read_serve_request
 from trtllm_lens.backends.lines import FRONTEND_FLAGS, MODEL_NAMES, command_line, model_word, name_model
 from trtllm_lens.backends.migration.fates import Fate, FateKind, fate_of
-from trtllm_lens.backends.migration.model import export_format, stand_in_config
+from trtllm_lens.backends.migration.model import export_formats, stand_in_config
 from trtllm_lens.backends.pytorch.flags import CONFIG_FLAG
 from trtllm_lens.backends.pytorch.options import spelled, with_options
 from trtllm_lens.backends.pytorch.releases import chosen_release, later_releases, release_at
@@ -34,6 +34,7 @@ from trtllm_lens.spec.quantization import Quantization
 IDLE_FLAGS = ("output_dir", "workers", "log_level", "dry_run", "visualize_network")
 DROPPED_FLAGS = (*GONE, *(name for name, life in LIFETIMES.items() if life.went))
 _WITH_CONFIG_FLAG = "1.2.0"  # Pull request 9104 gave --extra_llm_api_options that name.
+_FORMAT_CODES = ("checkpoint-format", "gpu-lacks-kernel")
 PLACEHOLDER = "HF_MODEL"
 
 
@@ -77,17 +78,23 @@ def translate(
     """`source` and `typed` are the old line. `hf_model` is the model that its checkpoint was converted from."""
     old = _old_request(source, typed)
     build = _read_build(old)
-    fates = [(text, fate_of(name, value, build)) for text, name, value in _settings(old, typed, build)]
-    flags = {name: value for _, fate in fates for name, value in fate.flags.items()}
-    options = with_options({}, {key: value for _, fate in fates for key, value in fate.options.items()})
     model = _served_model(old, hf_model)
     config = stand_in_config(build) if model is None else read_model_files(model)[0]
-    export = export_format(build.quantization.algo)
-    if export == Quantization.read(config).stated.algo:
-        export = ""
     of_the_release = {"release": to_release, "trtllm_source": typed.get("trtllm_source")}
     release, architecture = chosen_release(of_the_release), ModelSpec.read(config).architecture
-    if architecture in release.architectures:
+    is_served = architecture in release.architectures
+
+    def runs(export: str) -> bool:
+        asked = {**of_the_release, **_what_if(build, export), "backend": PYTORCH}
+        return not is_served or _takes_format(read_serve_request(model or config, asked, gpu), gpu)
+
+    export = next(filter(runs, export_formats(build.quantization.algo)), "")
+    fates = [(text, fate_of(name, value, build, export)) for text, name, value in _settings(old, typed, build)]
+    flags = {name: value for _, fate in fates for name, value in fate.flags.items()}
+    options = with_options({}, {key: value for _, fate in fates for key, value in fate.options.items()})
+    if export == Quantization.read(config).stated.algo:
+        export = ""
+    if is_served:
         judged = {**flags, **of_the_release, **_what_if(build, export), "config": options, "log_level": None}
         new = read_serve_request(model or config, {**judged, "backend": PYTORCH}, gpu)
         remark = f"with an export in {export} as the model" if export else ""
@@ -107,6 +114,15 @@ def _what_if(build: Build, export: str) -> dict[str, Any]:
     """The flags that make a model stand for its export."""
     keeps_groups = export == build.quantization.algo and export.endswith("AWQ")
     return {"quant_algo": export or None, "group_size": build.quantization.group_size if keeps_groups else None}
+
+
+def _takes_format(request: Request, gpu: Gpu | None) -> bool:
+    """Whether the release loads the model's format, and has kernels for it on the GPU, if one is named."""
+    backend = backend_of(request)
+    if (deployment := backend.requested(request)) is None:
+        return True
+    findings = [*backend.foresee(deployment), *(backend.check_gpu(deployment, (), gpu) if gpu else ())]
+    return not any(finding.code in _FORMAT_CODES and finding.severity != "note" for finding in findings)
 
 
 def _old_request(source: Any, typed: Mapping[str, Any]) -> BuildRequest:
