@@ -12,6 +12,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from trtllm_lens.dtypes import byte_size
 from trtllm_lens.graph.facts import Facts
@@ -19,6 +20,7 @@ from trtllm_lens.graph.folding import numbered_children, only_lends
 from trtllm_lens.graph.modules import common_module, is_within, parent_of
 from trtllm_lens.graph.network import Network
 from trtllm_lens.graph.roles import Role
+from trtllm_lens.graph.totals import second_copies
 from trtllm_lens.graph.weights import Weight, held_weights
 from trtllm_lens.ops import word_of
 
@@ -45,7 +47,8 @@ class Branch(Struct, frozen=True):
     """A module in all the blocks that have it, or with a `name`, one weight or operator of that module.
 
     `module` has a `*` for the block's number. `amount` is the sum of the `parts`, which have the largest first.
-    `per_block` are the amounts that one block has, each once.
+    `per_block` are the amounts that one block has, each once. Where the blocks' modules of that name are of several
+    classes, `classes` has the figures of each.
     """
 
     module: str
@@ -56,6 +59,7 @@ class Branch(Struct, frozen=True):
     per_block: tuple[float, ...]
     bound: str
     parts: tuple[Branch, ...] = ()
+    classes: tuple[tuple[str, Branch], ...] = ()
 
     def as_data(self, unit: str) -> dict[str, Any]:
         """For the JSON, in which the amounts are named after their `unit`."""
@@ -63,6 +67,8 @@ class Branch(Struct, frozen=True):
         data |= {"share": self.share, "blocks": self.blocks, f"{unit}_per_block": self.per_block}
         if self.bound:
             data["bound"] = self.bound
+        if self.classes:
+            data["classes"] = {name: branch.as_data(unit) for name, branch in self.classes}
         return data | {"parts": [part.as_data(unit) for part in self.parts]}
 
 
@@ -150,9 +156,8 @@ class Breakdown:
         module = common_module(entry.module for entry in first)
         if len(first) < len(self._within[module]):
             return self.with_peers(entries)
-        namesakes = self.places.modules[self.places.patterns[module]]
-        alike = (path for path in namesakes if self._classes.get(path) == self._classes.get(module))
-        return [entry for path in alike for entry in self.in_module(path)]
+        alike = self._by_class(self.places.patterns[module])[self._classes.get(module, "")]
+        return [entry for entries in alike.values() for entry in entries]
 
     def summed(self, entries: Collection[Entry]) -> Sum:
         by_bound: dict[str, float] = {}
@@ -180,12 +185,26 @@ class Breakdown:
         for pattern, paths in reversed(self.places.modules.items()):  # A module comes after its parent.
             if pattern in parts:
                 found[pattern] = self._branch(pattern, "", {x: self.in_module(x) for x in paths}, parts[pattern])
+                if len(by_class := self._by_class(pattern)) > 1:
+                    classes = tuple((name, self._branch(pattern, "", held, [])) for name, held in by_class.items())
+                    found[pattern] = replace(found[pattern], classes=classes)
                 parts.setdefault(parent_of(pattern), []).append(found[pattern])
         return found
 
     @property
     def tree(self) -> Branch:
         return self.branches[""]
+
+    def branch_of(self, path: str) -> Branch | None:
+        """The figures of a module's like: those of its name and class."""
+        branch = self.branches.get(self.places.patterns[path])
+        return branch and dict(branch.classes).get(self._classes.get(path, ""), branch)
+
+    def _by_class(self, pattern: str) -> dict[str, dict[str, list[Entry]]]:
+        found: dict[str, dict[str, list[Entry]]] = {}
+        for path in self.places.modules[pattern]:
+            found.setdefault(self._classes.get(path, ""), {})[path] = self.in_module(path)
+        return found
 
     def _branch(self, pattern: str, name: str, held: Mapping[str, list[Entry]], parts: list[Branch]) -> Branch:
         amount, _, bound = self.summed([entry for entries in held.values() for entry in entries])
@@ -217,7 +236,11 @@ def weight_breakdown(facts: Facts) -> Breakdown:
 
 
 def _weight_entries(facts: Facts) -> Iterator[Entry]:
+    copies = second_copies(facts)
     for (name, size), (module, readers, is_shared) in weight_homes(facts).items():
+        if products := copies.get((name, size)):
+            readers = tuple(index for index in readers if index not in products)
+            yield Entry(facts.network.layers[products[0]].module, "copy of the tied table", size, tuple(products))
         if module and is_within(name, module):
             name = name[len(module) + 1 :] or name
         elif Places.of(facts).blocks[module]:  # An exporter's serial number, which differs from block to block.

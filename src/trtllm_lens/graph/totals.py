@@ -11,7 +11,7 @@ from trtllm_lens.dtypes import byte_size
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Network
 from trtllm_lens.graph.weights import Weight, held_weights
-from trtllm_lens.ops import is_custom, operator_of
+from trtllm_lens.ops import OpKind, is_custom, operator_of
 
 
 class Totals(Struct, frozen=True):
@@ -42,10 +42,29 @@ def _totals(facts: Facts) -> Totals:
         compute_layers=len(layers),
         parameters=sum(weight.parameters for weight in weights) + sum(count for _, _, count in held),
         weight_bytes=sum(weight.bytes for weight in weights)
+        + sum(size for _, size in second_copies(facts))
         + sum(byte_size(dtype, (count,)) for _, dtype, count in held),
         plugins=dict(plugins.most_common()),
         collectives=dict(collectives.most_common()),
     )
+
+
+def second_copies(facts: Facts) -> dict[tuple[str, int], list[int]]:
+    """An engine holds a table once for the look-up, and once more for the products that share it.
+
+    Those products, by the table's name and bytes.
+    """
+    if facts.network.conventions.has_views:
+        return {}
+    layers, origins, lookups = facts.network.layers, facts.origins, set(facts.of_kind(OpKind.GATHER))
+    learned = {tensor: (weight.name, weight.bytes) for tensor, weight in facts.weights.items() if weight.parameters}
+    readers: dict[tuple[str, int], list[int]] = {}
+    for index in facts.compute:
+        for tensor in layers[index].inputs:
+            if tensor is not None and (weight := learned.get(origins[tensor])):
+                readers.setdefault(weight, []).append(index)
+    tables = (weight for weight, found in readers.items() if not lookups.isdisjoint(found))
+    return {table: products for table in tables if (products := [x for x in readers[table] if x not in lookups])}
 
 
 def distinct(weights: Iterable[Weight]) -> list[Weight]:

@@ -162,7 +162,7 @@ def test_each_figure_of_each_card_is_the_commands_and_its_texts_find_it(page, re
             for subject in (subject for subject in trees if here(rows, subject)):
                 found = [x for x in branches(trees[subject]) if x["module"] == with_block(card["trail"])]
                 if is_module and found:
-                    assert agrees(rows, subject, found[0]), card
+                    assert any(agrees(rows, subject, x) for x in found[0].get("classes", {"": found[0]}).values()), card
                     if card["parts"]:
                         column = card["parts"][0].index("bytes" if subject == "Weights" else subject.split()[0].lower())
                         total = sum(amount(part[column]) for part in card["parts"][1:])
@@ -211,6 +211,7 @@ def test_a_query_is_read_as_a_person_means_it(page, report):
         "num_kv_heads 2": "0.attention",
         "constant 1e-05": "0.input_layernorm",
         "4 heads": "0.attention",
+        "2 kv heads": "0.attention",
         "constant 0.00001": "0.input_layernorm",
         "num_key_value_heads 2": "0.attention",
         "rms_norm_eps": "0.input_layernorm",

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from trtllm_lens.analysis.diff.side import Side
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.modules import block_of, leaf, parent_of
-from trtllm_lens.graph.totals import distinct
+from trtllm_lens.graph.totals import distinct, second_copies
 from trtllm_lens.ops import OpKind, operator_of
 
 _REST = "the rest"  # Such as the tables of RoPE.
@@ -49,10 +49,12 @@ def _parts(side: Side) -> dict[str, Part]:
         kinds: dict[str, set[OpKind]] = defaultdict(set)
         for layer in (network.layers[index] for index in facts.compute):
             kinds[_unit_of(layer.module)].add(operator_of(layer).kind)
-        for weight in distinct(facts.weights.values()):
-            unit = _unit_of(parent_of(weight.name))
-            job = _job_of(unit, kinds[unit], has_parameters=weight.parameters > 0)
-            parts[job].weight_bytes += weight.bytes
+        held = [(parent_of(x.name), x.bytes, x.parameters > 0) for x in distinct(facts.weights.values())]
+        held += [(network.layers[first].module, size, True) for (_, size), (first, *_) in second_copies(facts).items()]
+        for module, size, has_parameters in held:
+            unit = _unit_of(module)
+            job = _job_of(unit, kinds[unit], has_parameters)
+            parts[job].weight_bytes += size
             parts[job].add_module(unit)
         # A collective belongs to the work that it follows, in whichever module it stands.
         job = _REST

@@ -16,7 +16,7 @@ from trtllm_lens.dtypes import DTYPE_BITS
 from trtllm_lens.graph.dims import largest_shape
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.totals import totals
-from trtllm_lens.ops import UNKNOWN_OPERATOR, FieldError, OpKind, operator_of
+from trtllm_lens.ops import UNKNOWN_OPERATOR, FieldError, operator_of
 from trtllm_lens.ops.plugins.attention import DecoderAttentionFields
 from trtllm_lens.results import CachePool, Memory, MemoryPart
 
@@ -26,7 +26,7 @@ def measure_memory(facts: Facts, calls: Sequence[Call], build: Build) -> Memory:
     gathers = bool(build.flags and build.flags.gather_context_logits)
     memory = Memory(
         rank=0,  # Identical ranks share it, and `review` gives each its number.
-        weights_bytes=totals(facts).weight_bytes + _tied_bytes(facts),
+        weights_bytes=totals(facts).weight_bytes,
         kv_bytes_per_token=cache[0] if cache else None,
         kv_tokens_at_max=cache[1] if cache else None,
         kv_bytes_at_max=math.prod(cache) if cache else None,
@@ -47,17 +47,6 @@ def with_activations(memory: Memory, facts: Facts, calls: Sequence[Call]) -> Mem
     named = (MemoryPart(cause[0], size, cause[1]) for size, cause in causes if cause)
     scratch = max(named, key=lambda part: part.bytes, default=None)
     return replace(memory, activation_bytes=estimate_activations(facts, by_layer), scratch=scratch)
-
-
-def _tied_bytes(facts: Facts) -> int:
-    """An engine holds a table once for the look-up, and once more for a product that shares it."""
-    layers, weights = facts.network.layers, facts.weights
-    readers: dict[tuple[str, int], set[OpKind]] = {}
-    for index in facts.compute:
-        for tensor in layers[index].inputs:
-            if tensor is not None and (weight := weights.get(facts.origins[tensor])) and weight.parameters:
-                readers.setdefault((weight.name, weight.bytes), set()).add(operator_of(layers[index]).kind)
-    return sum(size for (_, size), kinds in readers.items() if OpKind.GATHER in kinds and len(kinds) > 1)
 
 
 def _state_bytes(calls: Sequence[Call]) -> int:

@@ -53,7 +53,7 @@ class Sheets:
 
     def of_module(self, path: str) -> int:
         def amounts(breakdown: Breakdown) -> _Amounts:
-            entries, branch = breakdown.in_module(path), breakdown.branches.get(breakdown.places.patterns[path])
+            entries, branch = breakdown.in_module(path), breakdown.branch_of(path)
             if branch is None:
                 return _Amounts(0, 0, 0, 0)
             own = amount_of(entry for entry in entries if entry.module == path)

@@ -93,10 +93,14 @@ function settingCost(field, value) {
   return ({ settings }) => (has(settings) ? ON_CARD : NOWHERE);
 }
 
-/** Whether a word ends the name of a setting, and is nothing's own name. A number beside it is then its value. */
-function isField(word, texts) {
-  const [ends, { has }] = [tester(`${fieldPattern(word)}\\d`), finders(word, false)];
-  return /\D/.test(word) && texts.some(({ settings }) => ends(settings)) && !texts.some(({ names }) => has(names));
+/**
+ * Whether a term ends the name of a setting. A number beside it is then its value.
+ * A single word that is also in something's own name is taken for that.
+ */
+function isField(term, texts) {
+  const [ends, { has }] = [tester(`${fieldPattern(term)}\\d`), finders(term, false)];
+  const isName = !term.includes(" ") && texts.some(({ names }) => has(names));
+  return /\D/.test(term) && texts.some(({ settings }) => ends(settings)) && !isName;
 }
 
 /** Whether a query has a number among its words just as the page shows it. That number is then no block's. */
@@ -106,9 +110,12 @@ function isQuoted({ whole, words }, texts) {
   return hasNumber && texts.some(({ lines, settings, facts }) => has(lines) || has(settings) || is(facts));
 }
 
-/** Words that are together a name, such as "linear attention", count as one. */
+/** Words that are together a name, such as "linear attention", or a setting's, such as "kv heads", count as one. */
 function asTerms(words, texts) {
   if (words.length < 2) return words;
+  const numbers = words.filter((word) => /^\d+$/.test(word));
+  const field = words.filter((word) => !numbers.includes(word)).join(" ");
+  if (numbers.length === 1 && isField(field, texts)) return [field, ...numbers];
   const { is } = finders(words.join(" "), false);
   return texts.some(({ names }) => is(names)) ? [words.join(" ")] : words;
 }

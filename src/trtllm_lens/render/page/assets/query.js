@@ -13,7 +13,8 @@ const SYNONYMS = [
   ["rope theta", "rotary embedding base"],
   ["num heads", "num attention heads"],
   ["num kv heads", "num key value heads"],
-  ["top k", "num experts per tok"],
+  ["top k", "num experts per tok", "experts per token"],
+  ["num experts", "number of experts", "num local experts", "n routed experts"],
 ];
 
 // "block 37", "block37", "layer_37", "layers[37]", "layers.37", "37th block".
