@@ -231,6 +231,41 @@ def test_a_side_that_would_refuse_the_workload_has_no_throughput(change, reason)
     assert any(reason in note for note in result.to_dict()["notes"])
 
 
+def test_a_limit_that_the_workload_runs_into_is_a_new_warning():
+    def holds(input_len):
+        workload = {"input_len": input_len, "output_len": 8, "concurrency": 4}
+        return diff("model", to_max_num_tokens=256, max_batch_size=8, fail_on="new_warning", **workload).ok
+
+    assert holds(128) and not holds(512)
+
+
+def test_a_second_mistyped_key_is_a_new_warning():
+    one, two = {"max_batch_sze": 4}, {"max_batch_sze": 4, "max_num_tokns": 64}
+    assert diff("model", config=two, to_config=one, fail_on="new_warning").ok
+    assert not diff("model", config=one, to_config=two, fail_on="new_warning").ok
+
+
+def test_a_value_in_quotes_is_the_same_value():
+    plain = {"disable_overlap_scheduler": False, "stream_interval": 4, "kv_cache_config": {"use_uvm": False}}
+    quoted = {"disable_overlap_scheduler": "false", "stream_interval": "4", "kv_cache_config": {"use_uvm": "False"}}
+    result = diff("model", config=plain, to_config=quoted, input_len=64, output_len=8, concurrency=4)
+    assert result.same and result.figures["tokens_per_second"].change == 0
+
+
+def test_a_model_is_judged_on_the_gpu_of_the_stored_run_beside_it():
+    dry_serve("model", "stored", gpu="L40S")
+    for sides in (("stored", "model"), ("model", "stored")):
+        result = diff(*sides)
+        assert [gpu.name for gpu in result.comparison.gpus] == ["L40S", "L40S"] and result.same
+
+
+def test_long_values_show_the_place_where_they_differ():
+    sizes = list(range(1, 200, 4))
+    old, new = ({"cuda_graph_config": {"batch_sizes": [*sizes, own]}} for own in (102, 103))
+    text = diff("model", config=old, to_config=new).to_markdown()
+    assert "101, 102, " in text and "101, 103, " in text
+
+
 def test_an_engines_share_of_the_cache_bounds_its_throughput():
     result = diff(SMALL, input_len=900, output_len=9, concurrency=64, to_kv_cache_free_gpu_memory_fraction=0.0001)
     assert result.figures["running"].before == 64 > result.figures["running"].after > 0

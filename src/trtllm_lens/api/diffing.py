@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
+from msgspec.structs import replace
 
 from trtllm_lens.analysis.diff.deployments import Comparison, compare_deployments
 from trtllm_lens.analysis.diff.figures import Figure
@@ -17,6 +18,7 @@ from trtllm_lens.analysis.diff.fusions import FusionChange
 from trtllm_lens.analysis.diff.gate import FIGURE_LIMITS, Outcome, read_gate
 from trtllm_lens.analysis.diff.report import change_lines, comparison_data
 from trtllm_lens.analysis.diff.settings import SettingChange
+from trtllm_lens.analysis.diff.side import Side
 from trtllm_lens.api.opening import is_saved
 from trtllm_lens.api.options import read_policy, take_workload
 from trtllm_lens.api.sides import on_the_same_ranks, run_side
@@ -150,9 +152,7 @@ def diff(
         raise InputError("--to_gpu names the second side's GPU. Name the first side's too, with --gpu.")
     usage = take_workload(flags, gpu)
     gate = read_gate(fail_on, {name: flags.pop(name, None) for name in FIGURE_LIMITS}, has_workload=bool(usage))
-    policies = tuple(
-        msgspec.structs.replace(read_policy(name, False, ignore), builds_trials=False) for name in (gpu, to_gpu or gpu)
-    )
+    policies = [replace(read_policy(name, False, ignore), builds_trials=False) for name in (gpu, to_gpu or gpu)]
     given = {name: value for name, value in flags.items() if value is not None}
     of_both = {name: value for name, value in given.items() if not name.startswith(TO)}
     of_second = {name.removeprefix(TO): value for name, value in given.items() if name.startswith(TO)}
@@ -163,10 +163,14 @@ def diff(
     if "set" in of_both and "set" in of_second:  # Each --set adds to those before it.
         of_second["set"] = [*_listed(of_both["set"]), *_listed(of_second["set"])]
     sources = a, a if b is None else b
-    old_flags, new_flags = _flags_of_each(sources, of_both, of_second)
-    old = run_side(sources[0], old_flags, policies[0], _label(sources[0], old_flags, of_second))
-    new = run_side(sources[1], new_flags, policies[1], _label(sources[1], new_flags, of_second))
-    comparison = compare_deployments(*on_the_same_ranks(old, new, (policies[0], policies[1])), usage, shapes)
+    own_flags = _flags_of_each(sources, of_both, of_second)
+    sides: dict[int, Side] = {}
+    stored_gpu = None
+    for place in sorted((0, 1), key=lambda place: not is_saved(sources[place])):
+        source, own = sources[place], own_flags[place]
+        sides[place] = run_side(source, own, policies[place], _label(source, own, of_second), stored_gpu)
+        stored_gpu = sides[place].gpu if is_saved(source) else None
+    comparison = compare_deployments(*on_the_same_ranks(sides[0], sides[1], policies), usage, shapes)
     return DiffResult(comparison, tuple(gate.judge(comparison)), shapes)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trtllm_lens.analysis.diff.side import Side
@@ -20,17 +20,21 @@ from trtllm_lens.files import read_json_object
 from trtllm_lens.graph.folder import read_networks
 from trtllm_lens.outputs import CONFIG_MARK
 from trtllm_lens.spec.deployment import KV_FRACTION
+from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.spec.hub import CONFIG
 
 
-def run_side(source: Any, flags: Mapping[str, Any], policy: Policy, label: str) -> Side:
-    """`flags` are a model's. Of those, a stored run takes only the share of the KV cache."""
+def run_side(source: Any, flags: Mapping[str, Any], policy: Policy, label: str, usual_gpu: Gpu | None = None) -> Side:
+    """`flags` are a model's. Of those, a stored run takes only the share of the KV cache.
+
+    A model is recorded for the `usual_gpu` where the policy names none.
+    """
     if not is_saved(source):
         of_engine = engines_settings(source)
         if of_engine and CONFIG_MARK in read_json_object(of_engine["build_config"]):
             raise InputError(f"{source} is a dry run's config, and not its networks. Name its folder.")
         flags = {**of_engine, **flags}
-        return _ran(Job(read_request(source, flags, policy.gpu), policy, visit=keep_network), label)
+        return _ran(Job(read_request(source, flags, policy.gpu or usual_gpu), policy, visit=keep_network), label)
     is_folder = os.path.isdir(source)
     networks = read_networks(source) if is_folder else [read_any(source)]
     given = flags_for_saved(flags, (KV_FRACTION,), source)
@@ -55,7 +59,7 @@ def side_of(job: Job, result: CheckResult, label: str) -> Side:
     )
 
 
-def on_the_same_ranks(old: Side, new: Side, policies: tuple[Policy, Policy]) -> tuple[Side, Side]:
+def on_the_same_ranks(old: Side, new: Side, policies: Sequence[Policy]) -> tuple[Side, Side]:
     """A file is held against the same rank of the other side, and a baseline may keep only some ranks."""
     if not (old.networks and new.networks) or (old.is_one_file and new.is_one_file):
         return old, new

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -82,13 +83,16 @@ def _origin(side: Side) -> str:
 
 def _setting_row(change: SettingChange) -> tuple[str, ...]:
     remarks = [_CAUSES[change.cause], "" if change.is_modelled else "effect not modelled"]
-    return clip(change.name), _value_text(change.before), _value_text(change.after), "; ".join(filter(None, remarks))
+    return clip(change.name), *_value_texts(change.before, change.after), "; ".join(filter(None, remarks))
 
 
-def _value_text(value: Any) -> str:
-    if value is None:
-        return _NONE
-    return clip(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False), _LONGEST_VALUE)
+def _value_texts(*values: Any) -> list[str]:
+    """Long values that begin alike are shown from just before the place where they part."""
+    texts = [_NONE if x is None else x if isinstance(x, str) else json.dumps(x, ensure_ascii=False) for x in values]
+    skipped = len(os.path.commonprefix(texts)) - _LONGEST_VALUE // 4  # noqa: RUF071 (they are no paths)
+    if skipped > 0 and max(map(len, texts)) > _LONGEST_VALUE:
+        texts = [f"…{text[skipped:]}" for text in texts]
+    return [clip(text, _LONGEST_VALUE) for text in texts]
 
 
 def _findings(comparison: Comparison) -> Section:

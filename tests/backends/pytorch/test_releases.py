@@ -155,12 +155,15 @@ def test_set_beats_the_flags_and_the_file():
     line = read_line({"config": written, "kv_cache_dtype": "fp8", "set": assignments})
     cache = {"dtype": "nvfp4", "max_tokens": 5}
     assert line.options == {"kv_cache_config": cache, "cuda_graph_config": None, "pp_partition": [1, 3]}
+    assert [note.setting for note in line.notes if note.kind == "overridden"] == ["kv_cache_dtype"]
+    assert not read_line({"max_batch_size": 8, "set": ["max_batch_size=8"]}).notes
 
 
 @pytest.mark.parametrize(
     ("assignments", "named"),
     [
         (["max_seq_len"], "is not KEY=VALUE"),
+        (["env_overrides.HF_TOKEN=secret"], r"cannot set env_overrides.HF_TOKEN\. "),
         (["model=x"], "cannot set model"),
         (["max_seq_len=[1"], "--set max_seq_len is not valid YAML"),
         (["max_seq_len=long"], "--set: max_seq_len is .long"),

@@ -72,8 +72,9 @@ class Comparison:
 
 def compare_deployments(old: Side, new: Side, usage: Usage | None = None, shapes: bool = False) -> Comparison:
     """With `shapes`, the networks' shape arithmetic is compared too."""
-    first, second = (side.deployment.gpu if side.deployment else None for side in (old, new))
-    gpus = first or second or _USUAL_GPU, second or first or _USUAL_GPU
+    if usage:
+        old, new = old.under(usage), new.under(usage)
+    gpus = old.gpu or new.gpu or _USUAL_GPU, new.gpu or old.gpu or _USUAL_GPU
     speed, remarks = speed_figures(old, new, gpus, usage) if usage else ([], [])
     notes = list(_not_compared(old, new))
     settings = setting_changes(old, new)

@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
+from trtllm_lens.analysis.load import under_load
 from trtllm_lens.backends.base import Request
 from trtllm_lens.graph.network import Network
 from trtllm_lens.results import Finding, Verdict
 from trtllm_lens.spec.deployment import Deployment
+from trtllm_lens.spec.gpus import Gpu
 from trtllm_lens.spec.notes import Note
+
+if TYPE_CHECKING:
+    from trtllm_lens.analysis.timing.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -34,10 +43,21 @@ class Side:
         return next(iter(self.networks.values()))
 
     @property
+    def gpu(self) -> Gpu | None:
+        return self.deployment.gpu if self.deployment else None
+
+    @property
     def findings(self) -> list[Finding]:
         """Those about the deployment itself."""
         remarks = {note.message for note in self.notes}
         return [finding for finding in self.verdict.findings if finding.message not in remarks]
+
+    def under(self, usage: Usage) -> Side:
+        """The side with the findings that `check` gives for this workload."""
+        if not (self.networks and self.deployment):
+            return self
+        findings = tuple(under_load(self.verdict.findings, self.deployment, self.verdict.memory, usage))
+        return dataclasses.replace(self, verdict=replace(self.verdict, findings=findings))
 
     @property
     def stages(self) -> list[Network]:

@@ -188,11 +188,11 @@ class Deployer:
 
     def _note(self, notes: Sequence[Note]) -> None:
         """Of the settings that the user gave, and of the model. The search answers for its own."""
+        given = {"model_config", *(name for name, value in self.flags.items() if value is not None)}
         self.notes |= dict.fromkeys(
             note.message
             for note in notes
-            if note.setting == "frontend"
-            or (note.is_warning and (note.setting == "model_config" or self.flags.get(note.setting) is not None))
+            if note.setting == "frontend" or (note.is_warning and note.setting.partition(".")[0] in given)
         )
 
     def _check_length(self, deployment: Deployment, verdict: Verdict) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import functools
 import itertools
@@ -94,6 +95,19 @@ def check_options(
     return _judged(faults_in, release, f"{origin}: ")
 
 
+def unquoted(options: Mapping[str, Any], release: ServeRelease, group: str = "") -> dict[str, Any]:
+    """The options, with each number or switch that is written as text read as its type, as pydantic reads it."""
+    values = dict(options)
+    for name, value in options.items():
+        kind = _kinds(perhaps(release)).get(group + name)
+        if isinstance(kind, Mapping) and isinstance(value, dict):
+            values[name] = unquoted(value, release, f"{group}{name}.")
+        elif kind and not isinstance(kind, Mapping) and isinstance(value, str):
+            with contextlib.suppress(InputError):  # `check_options` judges that.
+                values[name] = convert(value, kind)
+    return values
+
+
 def check_together(options: Mapping[str, Any], release: ServeRelease, origin: str) -> list[Note]:
     """The same for options of the right types that need one another, on the PyTorch back end."""
 
@@ -127,17 +141,17 @@ def _judged(faults_in: _FaultsIn, release: ServeRelease, prefix: str) -> list[No
             errors.append(fault)
     faults = errors or warnings
     refused = {other: {fault.key for fault in faults_in(other)} for other in known_releases()} if faults else {}
-    messages = []
+    messages = {}
     for fault in faults[:_MOST_NAMED]:
         taking = [other for other, keys in refused.items() if not _holds(fault.key, keys)]
         when = _when(taking, release, may_have_come=_holds(fault.key, surely))
         fix = fault.fix or ("" if when else _spelling(fault.key, release)) or ("Remove it." if errors else "")
-        messages.append(" ".join(filter(None, (prefix + fault.problem, when, fix))))
+        messages[fault.key] = " ".join(filter(None, (prefix + fault.problem, when, fix)))
     if len(faults) > _MOST_NAMED:
-        messages.append(f"{prefix}So it is with {len(faults) - _MOST_NAMED} more.")
+        messages["*"] = f"{prefix}So it is with {len(faults) - _MOST_NAMED} more."
     if errors:
-        raise InputError("\n".join(messages))
-    return [Note("config", "caution", message) for message in messages]
+        raise InputError("\n".join(messages.values()))
+    return [Note(f"config.{key}", "caution", message) for key, message in messages.items()]
 
 
 def _holds(key: str, keys: Collection[str]) -> bool:

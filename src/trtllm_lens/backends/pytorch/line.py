@@ -18,7 +18,7 @@ from trtllm_lens.backends.pytorch.flags import (
     SERVE_FLAGS,
     UNHEEDED_FLAGS,
 )
-from trtllm_lens.backends.pytorch.keys import SERVER_KEYS, check_flags, check_options, check_together
+from trtllm_lens.backends.pytorch.keys import SERVER_KEYS, check_flags, check_options, check_together, unquoted
 from trtllm_lens.backends.pytorch.keywords import split_keywords
 from trtllm_lens.backends.pytorch.options import dotted_keys, lookup, read_options, spelled, with_options
 from trtllm_lens.backends.pytorch.releases import (
@@ -92,10 +92,13 @@ def read_line(arguments: Mapping[str, Any]) -> ServeLine:
     own = [name for name in flags if not (is_engine and name == "kv_cache_dtype")]
     notes += check_flags(own, release)
     typed = {_OPTION_OF_FLAG[name]: (name, flags.pop(name)) for name in own if name in _OPTION_OF_FLAG}
-    options, in_file = _merged(written, typed, release, origin, notes)
+    options, in_file = _merged(unquoted(written, release), typed, release, origin, notes)
     if assignments := _assignments(flags.pop("set", ())):
-        options, origin = _assigned(options, assignments), f"{origin}, with --set" if written else "--set"
-        in_file += tuple(assignments)
+        flagged, options = options, unquoted(_assigned(options, assignments), release)
+        for option, (name, _) in typed.items():
+            if option not in in_file and (value := lookup(options, option)) != lookup(flagged, option):
+                notes.append(Note(name, "overridden", f"--{name} is overridden: --set makes it {spelled(value)}."))
+        origin, in_file = f"{origin}, with --set" if written else "--set", (*in_file, *assignments)
     notes += check_options(options, release, origin, _own_words(flags, release))
     if revision := options.pop("hf_revision", None):
         options.setdefault("revision", revision)
@@ -202,10 +205,11 @@ def _assignments(given: Any) -> dict[str, Any]:
     assignments = {}
     for word in convert([given] if isinstance(given, str) else given, list[str], name="--set"):
         key, _, text = word.partition("=")
-        if not (_DOTTED_KEY.fullmatch(key) and text.strip()):
-            raise InputError(f"--set {word[:60]} is not KEY=VALUE. Write it as in --set kv_cache_config.dtype=fp8.")
         if key.partition(".")[0] in _NOT_ASSIGNED:
             raise InputError(f"--set cannot set {key[:60]}. Give it on the line itself, or in the YAML file.")
+        if not (_DOTTED_KEY.fullmatch(key) and text.strip()):
+            shown = concealed(word, key)[:60]
+            raise InputError(f"--set {shown} is not KEY=VALUE. Write it as in --set kv_cache_config.dtype=fp8.")
         assignments[key] = read_yaml_value(text, f"--set {key}")
     return assignments
 
