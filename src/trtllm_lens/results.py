@@ -27,6 +27,7 @@ PARALLELISM_CODES = frozenset(
     )
 )
 STAGE_CODES = frozenset(("blocks-lost", "too-many-stages"))
+ENCODERS = "encoders' weights"  # The part of the memory that a multimodal model has besides its text model.
 REBUILD_ADVICE = "Build every rank from one config, with the same flags."
 # What stopped a front end may be the effect of a fault that the rules can name.
 SYMPTOM_CODES = ("tensorrt-rejects", "upstream-refuses", "plugin-signature")

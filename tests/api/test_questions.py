@@ -99,3 +99,18 @@ def test_flags_are_not_verified_on_another_front_end_than_built_the_network(tmp_
     trial = fusions(file).trials["reduce_fusion"]
     assert trial.outcome == "unverified" and "0.15.0" in trial.detail and "--trtllm_source" in trial.detail
     assert fusions(file, frontend="embedded").trials["reduce_fusion"].outcome == "verified"
+
+
+def test_a_saved_engine_run_keeps_its_share_of_the_cache(tmp_path):
+    def tokens(source, **flags):
+        return check(source, gpu="H100", **flags).fit.kv_tokens_left
+
+    fifth = {"kv_cache_free_gpu_memory_fraction": 0.2}
+    parallel_build(small_llama(2), BuildConfig(dry_run=True), tmp_path, visualize_network=True, **fifth)
+    assert tokens(tmp_path) == tokens(small_llama(2), **fifth) < tokens(small_llama(2)) / 4
+    assert tokens(tmp_path, kv_cache_free_gpu_memory_fraction=0.9) == tokens(small_llama(2))
+
+
+def test_a_flag_that_the_file_overrides_is_warned_of_for_an_engine_too():
+    result = check(small_llama(), backend="tensorrt", config={"max_batch_size": 4}, max_batch_size=8)
+    assert [x.severity for x in result.findings if x.code == "flag-overridden"] == ["warning"]

@@ -26,7 +26,7 @@ from trtllm_lens.drawing import Graph
 from trtllm_lens.errors import BuildError, InputError
 from trtllm_lens.files import StrPath
 from trtllm_lens.graph.network import Network
-from trtllm_lens.headless.installation import installed
+from trtllm_lens.headless.installation import installed, why_no_engine
 from trtllm_lens.printable import printable
 from trtllm_lens.results import Verdict
 from trtllm_lens.spec.notes import LOG_LEVELS
@@ -171,12 +171,9 @@ def parallel_build(*args: Any, **kwargs: Any) -> CheckResult | None:
 
 
 def _no_engine(how: str) -> InputError:
-    if installed():
+    if (found := installed()) and found.has_build_command:
         return InputError(f"No engine can be built this way. {how}, or set dry_run=True to build only the network.")
-    return InputError(
-        "TensorRT-LLM is not installed, so no engine can be built. "
-        "Set dry_run=True to build only the network, or install tensorrt_llm."
-    )
+    return InputError(f"{why_no_engine()} Set dry_run=True to build only the network, or install tensorrt_llm 1.2.")
 
 
 def _pictures(request: BuildRequest, default: Path) -> Pictures | None:

@@ -17,6 +17,7 @@ from trtllm_lens.builder.results import CheckResult
 from trtllm_lens.builder.world import current_world
 from trtllm_lens.errors import InputError
 from trtllm_lens.files import StrPath
+from trtllm_lens.headless.installation import why_no_engine
 from trtllm_lens.rtx_compile.target import Target
 from trtllm_lens.spec.notes import Note
 
@@ -40,10 +41,7 @@ def dry_build(
     def make_job() -> Job:
         request = build_request(None, flags, verbose=verbose)
         if not (is_dry or request.setting("dry_run")):
-            raise InputError(
-                "TensorRT-LLM is not installed, so no engine can be built. "
-                "Add --dry-run to build only the network, or install tensorrt_llm."
-            )
+            raise InputError(f"{why_no_engine()} Add --dry-run to build only the network, or install tensorrt_llm 1.2.")
         count = read_workers(workers) or (1 if kernels else None)  # The ranks share one compile.
         job = Job(request, policy, count, output_dir=Path(output_dir), kernels=kernels)
         if wanted := visualize or request.setting("visualize_network"):

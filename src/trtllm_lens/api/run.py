@@ -204,6 +204,8 @@ def _build(job: Job, prepared: Prepared, known: Sequence[Finding], ranks: Sequen
 
 
 def _finish(job: Job, known: Sequence[Finding], built: Built, is_first: bool) -> RankReport:
+    if job.request.kv_fraction != built.network.kv_fraction:
+        built = replace(built, network=replace(built.network, kv_fraction=job.request.kv_fraction))
     network, trials = built.network, None
     pictures = job.pictures and replace(job.pictures, as_drafts=bool(job.output_dir))
     if pictures and job.output_dir and network.rank == 0:  # A flag is the whole build's, so each is tried once.

@@ -81,7 +81,7 @@ class MissingFrontend(Struct, frozen=True):
 class Request:
     """A command line as its back end has read it, with the front end that is to run. Each back end has a subclass.
 
-    `kv_fraction` is set where the user gives one and the networks do not record it. Without `shortcuts`, no rank is
+    `kv_fraction` is set where the user gives one and no config holds it. Without `shortcuts`, no rank is
     derived from another, or from a model that is cut to a few blocks.
     """
 

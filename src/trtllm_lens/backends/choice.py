@@ -111,7 +111,7 @@ def request_behind(network: Network, flags: Mapping[str, Any]) -> Request:
     if "backend" in flags and backend_named(backend_name(flags["backend"])) is not backend:
         raise InputError(f"--backend {flags['backend']} is not the back end of the saved networks. Remove the flag.")
     request: Request = backend.request_behind(network, {name: flags[name] for name in flags if name != "backend"})
-    return dataclasses.replace(request, kv_fraction=read_kv_fraction(flags))
+    return dataclasses.replace(request, kv_fraction=read_kv_fraction(flags) or network.kv_fraction)
 
 
 def _serve_flags(flags: Mapping[str, Any]) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Any, TextIO
 from trtllm_lens.analysis.fit import fit_lines
 from trtllm_lens.printable import counted, format_bytes, printable
 from trtllm_lens.render.check_report import tally
-from trtllm_lens.results import STANDING_CAVEATS, Finding, Memory, Verdict
+from trtllm_lens.results import ENCODERS, STANDING_CAVEATS, Finding, Memory, Verdict
 from trtllm_lens.terminal import TextStyle, number_ranges, paint, table
 
 _STYLES: dict[str, TextStyle] = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -63,18 +63,20 @@ def _memory_table(ranks: Sequence[Memory]) -> list[str]:
     """Ranks with the same figures share a row."""
     alike: dict[tuple[str, ...], list[int]] = {}
     has_state = any(rank.state_bytes for rank in ranks)
+    has_encoders = any(part.name == ENCODERS for rank in ranks for part in rank.buffers)
     for rank in ranks:
         row = (
             format_bytes(rank.weights_bytes),
+            *[format_bytes(sum(part.bytes for part in rank.buffers if part.name == ENCODERS))] * has_encoders,
             "not checked" if rank.kv_bytes_per_token is None else f"{rank.kv_bytes_per_token:,} B",
             f"~{format_bytes(rank.activation_bytes)}",
             format_bytes(rank.logits_bytes),
-            format_bytes(sum(part.bytes for part in rank.buffers)),
+            format_bytes(sum(part.bytes for part in rank.buffers if part.name != ENCODERS)),
             *[format_bytes(rank.state_bytes)] * has_state,
         )
         alike.setdefault(row, []).append(rank.rank)
-    header = ["rank", "weights", "KV a token", "activations (estimate)", "logits", "run-time buffers"]
-    header += ["recurrent state"] * has_state
+    header = ["rank", "weights", *[ENCODERS] * has_encoders, "KV a token", "activations (estimate)", "logits"]
+    header += ["run-time buffers", *["recurrent state"] * has_state]
     return table(header, [(number_ranges(numbers), *row) for row, numbers in alike.items()], numeric=header[1:])
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 DYNAMIC = -1
@@ -174,6 +174,7 @@ class Network(Struct, frozen=True, kw_only=True, omit_defaults=True):
     world_size: int
     model_config: dict[str, Any] | None = None
     build_config: dict[str, Any] | None = None
+    kv_fraction: Annotated[float, Meta(gt=0, lt=1)] | None = None  # Where it was given, and no config holds it.
     modules: dict[str, str]
     tensors: tuple[Tensor, ...]
     inputs: tuple[Input, ...]

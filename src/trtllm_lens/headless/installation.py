@@ -54,6 +54,13 @@ def installed() -> Installation | None:
     return _in_folder(Path(spec.origin).parent.parent, headless=False)
 
 
+def why_no_engine() -> str:
+    """For a caller that has found no `trtllm-build` to hand over to."""
+    if (found := installed()) and not found.has_build_command:
+        return f"The installed {found.release} has no trtllm-build, so no engine can be built."
+    return "TensorRT-LLM is not installed, so no engine can be built."
+
+
 def from_source(source: StrPath) -> Installation:
     """`source` is a checkout, an unpacked wheel, or the `tensorrt_llm` folder of either."""
     folder = Path(source).expanduser()

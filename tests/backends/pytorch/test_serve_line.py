@@ -111,12 +111,39 @@ def test_a_key_or_a_value_that_the_users_release_has_is_left_to_it(tmp_path):
     (package / "llmapi").mkdir(parents=True)
     (package / "__init__.py").touch()
     (package / "version.py").write_text('__version__ = "1.3.0rc3"')
-    (package / "llmapi/llm_args.py").write_text("class A:\n    use_cuda_graph: bool\n    backend: Literal['OURS']")
+    fields = "class A:\n    use_cuda_graph: bool\n    backend: Literal['OURS']\n    transfer: Literal['NIXL']"
+    (package / "llmapi/llm_args.py").write_text(fields)
     options = {"use_cuda_graph": True, "moe_config": {"backend": "OURS"}}
     line = read_line({"config": options, "trtllm_source": tmp_path})
     assert line.options == options and not line.notes
-    with pytest.raises(InputError, match="THEIRS is not a value"):
-        read_line({"config": {"moe_config": {"backend": "THEIRS"}}, "trtllm_source": tmp_path})
+    for value in ("THEIRS", "NIXL"):  # The latter is in the file, but as another option's.
+        with pytest.raises(InputError, match=f"{value} is not a value"):
+            read_line({"config": {"moe_config": {"backend": value}}, "trtllm_source": tmp_path})
+    (package / "version.py").write_text('__version__ = "0.17.0"')
+    with pytest.raises(InputError, match=r"0\.17\.0 in .* is older than the PyTorch back end"):
+        read_line({"trtllm_source": tmp_path})
+
+
+@pytest.mark.parametrize(("typed", "written"), [("tensorrt", "pytorch"), ("pytorch", "trt")])
+def test_a_file_that_names_the_other_back_end_is_refused(typed, written):
+    assert read_line({"backend": typed, "config": {"backend": typed}}).options == {"backend": typed}
+    with pytest.raises(InputError, match=f"--backend is {typed}, and config sets it to {written}"):
+        read_line({"backend": typed, "config": {"backend": written}})
+
+
+@pytest.mark.parametrize(("named", "read_by"), [("1.0", "1.0"), ("0.17.0.dev", "1.3.0rc3"), (None, "1.3.0rc3")])
+def test_a_line_for_an_engine_is_read_by_its_own_release(named, read_by):
+    assert read_line({"backend": "tensorrt", "release": named}).release.version == read_by
+
+
+def test_a_switch_that_python_turns_off_wins_over_the_file():
+    line = read_line({"config": {"enable_attention_dp": True}, "enable_attention_dp": False, "release": "1.2"})
+    assert line.options == {"enable_attention_dp": False}
+
+
+def test_a_dotted_key_is_told_to_be_indented():
+    with pytest.raises(InputError, match="Write dtype, indented under kv_cache_config"):
+        read_line({"config": {"kv_cache_config.dtype": "fp8"}})
 
 
 def test_aliases_windows_line_ends_and_a_byte_order_mark_are_read(read):

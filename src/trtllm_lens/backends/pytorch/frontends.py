@@ -126,7 +126,7 @@ def why_the_definition(flags: Mapping[str, Any], architecture: str) -> Support |
     message = f"{lack}, so this shows how it would be sharded."
     if later := next((other for other in later_releases(release) if architecture in other.architectures), None):
         message += f" It came by {later.version}."
-    return Support(Note("frontend", "derived" if is_undated else "caution", message), lack, is_sure)
+    return Support(Note("frontend", "caution", message), lack, is_sure)
 
 
 def _copy_of(release: ServeRelease, flags: Mapping[str, Any]) -> Installation | None:

@@ -65,7 +65,7 @@ _REPLACEMENTS = {
 }
 _CLOSE = 0.85  # One word for another, as in avg_seq_len and max_seq_len, is 0.82.
 _MOST_NAMED = 8
-_NEEDS_DRAFT_MODEL = ("Eagle", "Eagle3", "DraftTarget")
+_NEEDS_DRAFT_MODEL = ("Eagle", "Eagle3", "DraftTarget", "Draft_Target")
 
 
 class _Fault(NamedTuple):
@@ -86,8 +86,9 @@ def check_options(
 ) -> list[Note]:
     """One error for all that the release would refuse, or else warnings of what it may refuse.
 
-    `own_words` are the names and values in the user's own llm_args.py, which is left to judge them.
+    `own_words` are the names and values in the user's own llm_args.py. It is left to judge those that are new to us.
     """
+    own_words = set(own_words).difference(*map(choices_of, _kinds(release).values())) if own_words else ()
 
     def faults_in(other: ServeRelease) -> Iterator[_Fault]:
         return (fault for fault in _group_faults(options, other.options, "", other) if fault.word not in own_words)
@@ -220,6 +221,9 @@ def _unknown_key(key: str, name: str, release: ServeRelease) -> _Fault:
     problem = f"{key} is not an option of {release}."
     if key in _REPLACEMENTS:
         return _Fault(key, key, problem, f"Use {_REPLACEMENTS[key]}.", name)
+    if "." in name and key in _kinds(release):
+        group, _, inner = key.rpartition(".")
+        return _Fault(key, key, f"{key} is written as one key.", f"Write {inner}, indented under {group}.")
     if key in _kinds(release):
         return _Fault(key, key, problem, "It is for another decoding_type or algorithm. Remove it.")
     if misplaced := _keys_by_name(release).get(name.lower().replace("-", "_")):

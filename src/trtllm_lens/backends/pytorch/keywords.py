@@ -37,7 +37,7 @@ def serve_names(names: Collection[str]) -> list[str]:
 def split_keywords(arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The arguments that are flags, and the keywords as a YAML file would state them."""
     given = {name: value for name, value in arguments.items() if value is not None or name in _OFF_WHEN_NONE}
-    keywords = _keywords(given)
+    keywords = _keywords(given) | {name for name in _OPTIONS if given.get(name) is False}  # No flag turns one off.
     flags = {name: value for name, value in given.items() if name not in keywords}
     return flags, {name: _stated(given[name]) for name in given if name in keywords}
 

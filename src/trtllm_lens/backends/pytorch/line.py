@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import os
 import re
@@ -27,6 +28,7 @@ from trtllm_lens.backends.pytorch.releases import (
     chosen_release,
     is_same,
     later_releases,
+    named_release,
     perhaps,
     release_at,
 )
@@ -79,15 +81,15 @@ def read_line(arguments: Mapping[str, Any]) -> ServeLine:
     """
     named, keywords = split_keywords(arguments)
     flags = _by_one_name(named)
-    is_engine = flags.get("backend") in _TENSORRT
-    release = release_at(WITH_BOTH_BACKENDS) if is_engine else chosen_release(flags)
-    written, file, notes = written_options(flags.pop("config", None), release)
+    written, file, notes = written_options(flags.pop("config", None), _release_of(flags, flags.get("backend")))
     origin = file or "config"
     if keywords:
         origin = f"{origin}, with the keywords" if written else "The keywords"
         written = overlaid(written, plain_options(keywords, origin))
-    if is_engine := written.get("backend", flags.get("backend")) in _TENSORRT:
-        release = release_at(WITH_BOTH_BACKENDS)
+    backend = written.get("backend") or flags.get("backend")
+    is_engine, release = backend in _TENSORRT, _release_of(flags, backend)
+    if "backend" in flags and is_engine != (flags["backend"] in _TENSORRT):
+        raise InputError(f"--backend is {flags['backend']}, and {origin} sets it to {spelled(backend)}. Remove one.")
     # With --backend tensorrt, --kv_cache_dtype is the converters' flag.
     own = [name for name in flags if not (is_engine and name == "kv_cache_dtype")]
     notes += check_flags(own, release)
@@ -112,6 +114,17 @@ def read_line(arguments: Mapping[str, Any]) -> ServeLine:
     if options.get("env_overrides"):
         options["env_overrides"] = concealed(options["env_overrides"])
     return ServeLine(options, file, in_file, flags, tuple(notes), concealed(server), release)
+
+
+def _release_of(flags: Mapping[str, Any], backend: Any) -> ServeRelease:
+    """A line for the TensorRT back end is read by its own release, where that has both back ends."""
+    if backend not in _TENSORRT:
+        return chosen_release(flags)
+    last = release_at(WITH_BOTH_BACKENDS)
+    with contextlib.suppress(InputError):  # That back end judges the flag.
+        if "release" in flags and last in later_releases(named := named_release(flags["release"])):
+            return named
+    return last
 
 
 def _by_one_name(arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from trtllm_lens.graph.totals import totals
 from trtllm_lens.ops import OpKind, operator_of
 from trtllm_lens.ops.torch import definitions
 from trtllm_lens.printable import format_bytes
-from trtllm_lens.results import NCCL, CachePool, Finding, Memory, MemoryPart
+from trtllm_lens.results import ENCODERS, NCCL, CachePool, Finding, Memory, MemoryPart
 from trtllm_lens.spec.gpus import Gpu
 
 _ITEM = 2  # The bytes of an activation, in the 16-bit types that the kernels take.
@@ -113,7 +113,7 @@ def _encoders(network: Network, deployment: Serving) -> tuple[MemoryPart, ...]:
     """Every rank loads a multimodal model's encoders, which no recording of a text step shows."""
     size = (network.build_config or {}).get("encoder_bytes")
     if isinstance(size, int) and size > 0 and not deployment.options.disable_mm_encoder:
-        return (MemoryPart("encoders' weights", size),)
+        return (MemoryPart(ENCODERS, size),)
     return ()
 
 

@@ -6,11 +6,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from trtllm_lens.backends.pytorch.deployment import Serving
+from trtllm_lens.backends.pytorch.options import lookup
 from trtllm_lens.graph.network import Network
+from trtllm_lens.printable import both
 
 UNDRAWN_DRAFT = "undrawn_draft"  # In a network's build_config, why the draft model is not in it.
 
 _OWN_SPARSITY = ("dsa", "deepseek_v4")  # The model's config gives these, and so its definition has them.
+_OF_THE_POOLS = ("pool_ratio", "avg_seq_len")
 _SIZES_OF_INDEX = ("index_n_heads", "index_head_dim", "indexer_k_dtype", "compress_ratios", "window_size")
 
 
@@ -35,6 +38,8 @@ def find_omissions(network: Network, deployment: Serving) -> Iterator[Omission]:
         yield Omission("LoRA's adapters and their cache", "their files are not read")
     if deployment.parallelism.cp_size > 1:
         yield Omission("context parallelism", "each rank is counted with whole sequences, and its limits are not known")
+    if keys := [key for key in _OF_THE_POOLS if lookup(stated, f"kv_cache_config.{key}") is not None]:
+        yield Omission(f"the cache's {both(keys)}", "its pools are given equal shares")
     if network.conventions.is_definition:
         yield from _of_definition(deployment)
 
@@ -43,6 +48,8 @@ def _of_definition(deployment: Serving) -> Iterator[Omission]:
     options, sparse = deployment.options, deployment.stated.get("sparse_attention_config")
     if options.attention_backend != "TRTLLM":
         yield Omission(f"{options.attention_backend[:40]} attention's workspace", "that of TRTLLM stands for it")
+    if options.kv_cache_config.dtype.startswith("mixed"):
+        yield Omission(f"the cache's type {options.kv_cache_config.dtype[:40]}", "it is sized as with auto")
     if deployment.parallelism.moe_cluster_size > 1:
         yield Omission("the experts' cluster parallelism", "each cluster is drawn as if it were alone")
     if isinstance(sparse, dict) and sparse:

@@ -40,14 +40,16 @@ class PreparedBuild(Prepared):
         return check_shards(self.checkpoint, self.model_config)
 
 
-def with_setting_notes(network: Network, found: Sequence[Note], given: Collection[str]) -> Built:
-    """The network with the front end's notes, once each, and one for each given setting that has no effect."""
+def with_setting_notes(
+    network: Network, of_line: Sequence[Note], found: Sequence[Note], given: Collection[str]
+) -> Built:
+    """The network with the line's notes and the front end's, once each, and one for each idle setting in `given`."""
     model, release = network.model_config or {}, release_of(network.release)
     # A default that the build adjusts is nothing that the user needs to be warned of.
     notes = [
         replace(note, kind="derived") if note.kind == "overridden" and note.setting not in given else note
-        for note in dict.fromkeys(found)
+        for note in found
     ]
-    notes = [with_reason(note, model, release) for note in notes]
+    notes = [with_reason(note, model, release) for note in dict.fromkeys([*of_line, *notes])]
     unremarked = set(given) - {note.setting for note in notes}
     return Built(network, (*notes, *idle_settings(model, network.build_config or {}, unremarked)))

@@ -74,6 +74,8 @@ def test_a_balancers_file_is_not_checked_where_it_is_absent_and_refused_where_it
     [
         (DENSE, {"lora_config": {"lora_dir": ["/absent/adapter"]}}, "LoRA", True),
         (DENSE, {"context_parallel_size": 2, "tensor_parallel_size": 2}, "ontext parallelism", True),
+        (DENSE, {"kv_cache_config": {"pool_ratio": [1.0]}}, "pool_ratio", True),
+        (DENSE, {"kv_cache_config": {"dtype": "mixed_nvfp4_fp8"}}, "mixed_nvfp4_fp8", True),
         (DENSE, {"attn_backend": "FLASHINFER"}, "FLASHINFER", True),
         (DENSE, {"sparse_attention_config": {"algorithm": "rocket"}}, "ocket sparse attention", True),
         (SPARSE, {"sparse_attention_config": {"algorithm": "dsa", "index_topk": 64}}, "index_topk", False),

@@ -123,6 +123,7 @@ def revisions(tmp_path, monkeypatch):
         return folder / file
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
     monkeypatch.chdir(tmp_path)
     return folder
 

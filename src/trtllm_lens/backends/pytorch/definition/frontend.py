@@ -23,6 +23,7 @@ from trtllm_lens.backends.pytorch.definition.model import DefinedModel
 from trtllm_lens.backends.pytorch.definition.quantizing import store_weights
 from trtllm_lens.backends.pytorch.definition.sharding import Sharding
 from trtllm_lens.backends.pytorch.definition.stages import for_rank, stage_network, stage_of_blocks
+from trtllm_lens.backends.pytorch.deployment import Serving
 from trtllm_lens.backends.pytorch.flags import DEPLOYMENT_FLAGS
 from trtllm_lens.backends.pytorch.omissions import UNDRAWN_DRAFT
 from trtllm_lens.backends.pytorch.request import ServeRequest
@@ -54,7 +55,7 @@ _UNREAD = (
 _READ = (
     *(flag.option.partition(".")[0] for flag in DEPLOYMENT_FLAGS),
     *("moe_tensor_parallel_size", "pp_partition", "enable_attention_dp", "attn_backend", "moe_config", "model_kwargs"),
-    "cache_transceiver_config",
+    *("cache_transceiver_config", "disable_mm_encoder"),
     # These are drawn, or else named by omissions.py.
     *("speculative_config", "enable_lm_head_tp_in_adp", "sparse_attention_config", "lora_config", "enable_lora"),
 )
@@ -108,7 +109,7 @@ class DefinitionBuild(Prepared):
                 built = {stage: self._stage(model, stages, stage)}
             yield Built(
                 for_rank(built[stage], rank, parallelism),
-                (*self._notes, *_left_out(model), *_stand_in(model, deployment.model.architecture)),
+                (*self._notes, *_left_out(model, deployment), *_stand_in(model, deployment.model.architecture)),
             )
 
     def check_checkpoint(self) -> ShardCheck:
@@ -244,8 +245,9 @@ def _stand_in(model: DefinedModel, architecture: str) -> Iterator[Note]:
         yield Note("frontend", "caution", message)
 
 
-def _left_out(model: DefinedModel) -> Iterator[Note]:
+def _left_out(model: DefinedModel, deployment: Serving) -> Iterator[Note]:
     if parts := model.facts.left_out:
-        weights = "though their weights are counted" if model.facts.encoder_bytes else "with their weights"
+        are_counted = model.facts.encoder_bytes and not deployment.options.disable_mm_encoder
+        weights = "though their weights are counted" if are_counted else "with their weights"
         message = f"Only the text model is drawn. Left out, {weights}: {', '.join(parts)}."
         yield Note("frontend", "derived", message)

@@ -75,10 +75,10 @@ def may_be_later(release: ServeRelease) -> bool:
 def named_release(given: object) -> ServeRelease:
     text = str(given).strip().lower().removeprefix("v")
     fix = f"Name one from 1.0 to {NEWEST.version}, such as 1.2 or 1.3.0rc18."
+    if text.startswith("0."):
+        raise InputError(f"--release {text[:40]} is older than the PyTorch back end. {fix} Or add --backend tensorrt.")
     if not Version.is_whole(text.partition(".post")[0]) or not text[-1].isdigit():
         raise InputError(f"--release {str(given)[:40]} is not a release of TensorRT-LLM. {fix}")
-    if Version.parse(text) < _OLDEST:
-        raise InputError(f"--release {text} is older than the PyTorch back end. {fix} Or add --backend tensorrt.")
     return release_at(text)
 
 
@@ -86,6 +86,9 @@ def chosen_release(flags: Mapping[str, Any]) -> ServeRelease:
     """That of `--release`, or of the user's TensorRT-LLM, or else the newest that is known."""
     named, source = flags.get("release"), flags.get("trtllm_source")
     installation = users_copy(source)
+    if installation and source is not None and _number(installation.release.version) < _OLDEST:
+        problem = f"{installation.release} in {installation.root} is older than the PyTorch back end."
+        raise InputError(f"{problem} Add --backend tensorrt, or remove --trtllm_source.")
     if named is None:
         return release_at(installation.release.version) if installation else NEWEST
     release = named_release(named)

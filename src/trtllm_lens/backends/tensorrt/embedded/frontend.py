@@ -53,7 +53,7 @@ class EmbeddedBuild(PreparedBuild):
 
     def __init__(self, request: BuildRequest, model: Source) -> None:
         settings, self.given, remarks = read_settings(request, model.config)
-        self.checkpoint, self._shortcuts = request.checkpoint, request.shortcuts
+        self.checkpoint, self._shortcuts, self._line_notes = request.checkpoint, request.shortcuts, request.notes
         self.world_size, self.stages = model.config.mapping.world_size, model.config.mapping.pp_size
         own_class = type(request.source) if isinstance(request.source, PretrainedModel) else None
         self.model_cls = request.model_cls or own_class or model_class(model.config.architecture)
@@ -76,7 +76,6 @@ class EmbeddedBuild(PreparedBuild):
         by_flag = self.model_cls(model.config).flag_pitfalls(self.build_config)
         cautions += [Note(name, "caution", text) for name, text in by_flag.items()]
         self.notes = (
-            *request.notes,
             *model.notes,
             *_release_notes(model.config.release),
             *remarks,
@@ -93,7 +92,7 @@ class EmbeddedBuild(PreparedBuild):
             mapping = dataclasses.replace(self.model_config.mapping, rank=rank)
             if stage is None or stage.stage != mapping.pp_rank:
                 network, stage = self._whole(mapping)
-                built = with_setting_notes(network, self.notes, self.given)
+                built = with_setting_notes(network, self._line_notes, self.notes, self.given)
                 yield built
             else:
                 yield Built(stage.at(mapping), built.notes)

@@ -97,7 +97,7 @@ class UpstreamBuild(PreparedBuild):
         self.checkpoint = request.checkpoint
         release = frontend.installation.release
         model = read_model(request, release, frontend.convert if frontend.installation.headless else None)
-        self._notes = (*request.notes, *model.notes)
+        self._line_notes, self._notes = request.notes, model.notes
         flagged = {name: _first(value) for name, value in as_settings(request.flags).items() if value != []}
         self.given = flagged | chosen_settings(request.settings or {}, release)
         if request.settings_file is None:
@@ -160,7 +160,7 @@ class UpstreamBuild(PreparedBuild):
         # The last releases tie only to an embedding that was loaded, so there is nothing to explain.
         if reply.kept_untied and not (self._has_checkpoint or installation.release.has_last_network):
             notes.append(Note("lm_head", "derived", _UNTIED))
-        return with_setting_notes(network, notes, self.given)
+        return with_setting_notes(network, self._line_notes, notes, self.given)
 
     @contextlib.contextmanager
     def _sampling(self, whole: Network, others: Sequence[int]) -> Iterator[Iterator[_Sample | None]]:

@@ -51,7 +51,7 @@ def build_live(
             installation, chosen_settings(settings, installation.release), Reply(asked=settings), used
         )
         notes = (*adapters.release_notes(installation.release), *changes)
-        draw(with_setting_notes(network, notes, chosen_settings(settings, installation.release)))
+        draw(with_setting_notes(network, (), notes, chosen_settings(settings, installation.release)))
 
     recorder = Recorder(model, installation, asks_for_tying(model.config) or leaves_head_out(loaded))
     config = _their_build_config(request, build_config)
