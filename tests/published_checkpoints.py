@@ -34,6 +34,26 @@ def tensors_of(config, dtype="bfloat16"):
     return tensors
 
 
+def nvfp4(rows, columns):
+    scalars = dict.fromkeys(("weight_scale_2", "input_scale"), ("float32", ()))
+    return {"weight": ("uint8", (rows, columns // 2)), "weight_scale": ("fp8", (rows, columns // 16)), **scalars}
+
+
+def stored_as(tensors, config=DENSE):
+    """The changes by which each matrix of the blocks is stored as the `tensors` of its rows and columns."""
+    changes = {}
+    for name, (dtype, shape) in tensors_of(config, "int8").items():
+        if dtype == "int8":
+            changes[name] = None
+            changes |= {name.removesuffix("weight") + leaf: tensor for leaf, tensor in tensors(*shape).items()}
+    return changes
+
+
+def exported(algo, **fields):
+    """ModelOpt's hf_quant_config.json."""
+    return {"quantization": {"quant_algo": algo, "exclude_modules": ["lm_head", "*.gate"], **fields}}
+
+
 def saved(folder, config=DENSE, changes=None, dtype="bfloat16", modelopt=None):
     """A change of None removes the tensor."""
     folder.mkdir(exist_ok=True)

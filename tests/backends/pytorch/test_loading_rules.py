@@ -4,6 +4,7 @@ import pytest
 from deployments import BLOCK_FP8, DENSE, EXPERT, HYBRID, LATENT, MXFP4, NO_REUSE, deployment, modelopt
 
 from trtllm_lens.backends.pytorch.rules import check_deployment
+from trtllm_lens.backends.pytorch.speculation import DRAFT_CONFIG
 
 FP8, NEWEST = modelopt("FP8"), {"release": "1.4.0rc1"}
 FP8_CACHE = {"kv_cache_config": {"dtype": "fp8"}}
@@ -63,6 +64,33 @@ def test_a_format_that_the_loader_rejects_is_an_error(form, word, release):
 )
 def test_a_format_that_it_reads_passes(form):
     assert errors(DENSE | form) == []
+
+
+@pytest.mark.parametrize(
+    ("form", "speculation", "said"),
+    [
+        (stored("awq", bits=4), {}, ["error"]),
+        (modelopt("W4A16_GPTQ"), {}, ["error"]),
+        (stored("awq", bits=4), {"decoding_type": "Eagle3"}, ["warning"]),
+        (stored("awq", bits=4), {"load_format": "dummy"}, ["warning"]),
+        (FP8, {}, []),
+        (modelopt(None, kv_cache_quant_algo="FP8"), {}, []),
+    ],
+)
+def test_a_draft_models_format_is_judged_too(form, speculation, said):
+    stated = {"decoding_type": "DraftTarget", "max_draft_len": 3, "speculative_model": "small"} | speculation
+    findings = check_deployment(deployment(DENSE | {DRAFT_CONFIG: DENSE | form}, speculative_config=stated))
+    assert [x.severity for x in findings if x.code == "checkpoint-format" and "model small" in x.message] == said
+
+
+@pytest.mark.parametrize(("algo", "fixed", "other"), [("NVFP4", 16, 32), ("W4A8_NVFP4_FP8", 32, 16)])
+def test_a_group_size_that_the_format_does_not_have_is_warned_of(algo, fixed, other):
+    def said(algo, size):
+        findings = check_deployment(deployment(DENSE | modelopt(algo, group_size=size), "B200"))
+        return [(found.severity, found.fix) for found in findings if found.code == "checkpoint-format"]
+
+    assert said(algo, other) == [("warning", f"Export it with group_size {fixed}.")]
+    assert said(algo, fixed) == said("W4A16_AWQ", 64) == []
 
 
 @pytest.mark.parametrize("gpu", ["A100-80GB", "L4", "H100", "RTX-5090", "B200"])

@@ -121,6 +121,12 @@ class Serving(Deployment):
     def on(self, gpu: Gpu) -> Serving:
         return dataclasses.replace(self, gpu=gpu, parallelism=self.options.parallelism(gpu.node_size))
 
+    def of_draft(self, config: Mapping[str, Any]) -> Serving:
+        """A separate draft model has the target's ranks and type of cache, and a format of its own."""
+        quantization = Quantization.read(config, self.speculation.model_name)
+        quantization = dataclasses.replace(quantization, kv_cache_algo=self.kv_cache_algo)
+        return dataclasses.replace(self, model=ModelSpec.read(config), quantization=quantization)
+
     @property
     def config(self) -> dict[str, Any]:
         """The model's config, as `model_kwargs` changes it."""

@@ -13,7 +13,6 @@ from trtllm_lens.results import Finding, ShardCheck
 
 _CODES = {MISSING: "checkpoint-missing-tensor", SHAPE: "checkpoint-shape", DTYPE: "checkpoint-dtype"}
 _MOST_LISTED = 4
-_FIX = "Use the config.json that was saved with these weights, or download or export them again."
 
 
 def check_checkpoint(checkpoint: Checkpoint, deployment: Serving, faults: Iterable[Fault]) -> ShardCheck:
@@ -43,7 +42,7 @@ def _finding(checkpoint: Checkpoint, kind: str, groups: list[list[Fault]]) -> Fi
         listed.append(f"{first.name[:160]} {first.detail or 'is missing'}{like}")
     if groups[_MOST_LISTED:]:
         listed.append(f"and {sum(map(len, groups[_MOST_LISTED:]))} more")
-    return Finding(_CODES[kind], "error", "", f"In {checkpoint.name}: {'; '.join(listed)}.", _FIX)
+    return Finding(_CODES[kind], "error", "", f"In {checkpoint.name}: {'; '.join(listed)}.", groups[0][0].fix)
 
 
 def _check_mtp(checkpoint: Checkpoint, deployment: Serving) -> Iterator[Finding]:

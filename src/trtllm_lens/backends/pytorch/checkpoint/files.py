@@ -22,6 +22,7 @@ _SINGLE = "model.safetensors"
 _NUMBERED = re.compile(r"(.+-)(\d{5})-of-(0\d{4})\.safetensors")
 _MAX_INDEX_BYTES = 128 << 20
 _CONNECTIONS = 16
+_MISSING_SHARD = "checkpoint-missing-shard"
 _AGAIN = "Download it again, and check that the disk has room."
 
 
@@ -45,10 +46,14 @@ def read_checkpoint(source: Any) -> Checkpoint:
         return NO_CHECKPOINT
     if os.path.isdir(source):
         # Mistral's repositories hold the weights a second time, which the loader passes over (weight_loader.py).
-        paths = [path for path in Path(source).glob("*.safetensors") if path.exists() and not path.name.startswith(".")]
+        paths = [path for path in Path(source).glob("*.safetensors") if not path.name.startswith(".")]
         paths = [path for path in paths if "consolidated" not in path.name] or paths
+        if broken := sorted(path.name for path in paths if not path.exists()):
+            message = f"In {source}, {some(broken)} is a link to a file that is not there."
+            fix = "Download it again. To copy a model out of the hub's cache, follow its links, as cp -rL does."
+            return Checkpoint(str(source), problems=(Finding(_MISSING_SHARD, "error", "", message, fix),), unread="")
         stamps = frozenset((path.name, path.stat().st_mtime_ns, path.stat().st_size) for path in paths)
-        return _of_folder(Path(source), stamps)
+        return _of_folder(Path(source), stamps) if paths else _without_shards(Path(source))
     config = _cached_config(source) if isinstance(source, str) and not os.path.lexists(source) else Path(source)
     if config and config.parent.parent.name == "snapshots" and config.parents[2].name.startswith("models--"):
         return _of_hub(config.parents[2].name.removeprefix("models--").replace("--", "/", 1), config.parent)
@@ -62,18 +67,23 @@ def _cached_config(repository: str) -> Path | None:
     return Path(found) if isinstance(found, str) else None
 
 
+def _without_shards(folder: Path) -> Checkpoint:
+    """A dry run needs only the JSON files, so this is no fault."""
+    if not (folder / _INDEX).exists():
+        return NO_CHECKPOINT
+    return Checkpoint(unread=f"{folder} has {_INDEX} and none of its shards, which the server will need")
+
+
 @functools.lru_cache(maxsize=2)  # A plan asks for each of its layouts.
 def _of_folder(folder: Path, stamps: frozenset[tuple[str, int, int]]) -> Checkpoint:
     present = {name for name, *_ in stamps}
-    if not present:
-        return NO_CHECKPOINT
     listed = _listed(folder / _INDEX) if (folder / _INDEX).exists() else set()
     if listed.isdisjoint(present):  # The loader reads no index, and one may be left from another export.
         listed = set(_siblings(present))
     problems = []
     if missing := sorted(name for name in listed if not (folder / name).exists()):
         message = f"{folder} lacks {some(missing)} of its {len(listed)} shards."
-        problems.append(Finding("checkpoint-missing-shard", "error", "", message, "Download what is missing."))
+        problems.append(Finding(_MISSING_SHARD, "error", "", message, "Download what is missing."))
     return _read(str(folder), present, lambda name: read_header(folder / name), problems)
 
 

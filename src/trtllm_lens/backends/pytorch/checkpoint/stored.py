@@ -11,14 +11,25 @@ from trtllm_lens.backends.pytorch.checkpoint.files import Checkpoint, some
 from trtllm_lens.results import Finding
 from trtllm_lens.spec.model import ModelSpec
 from trtllm_lens.spec.module_patterns import plain_name
-from trtllm_lens.spec.quantization import BLOCK_FP8, FP8, NVFP4, ROWWISE, STORED_KEY, Quantization, module_of
+from trtllm_lens.spec.quantization import (
+    BLOCK_FP8,
+    FP8,
+    MODELOPT_KEY,
+    NVFP4,
+    ROWWISE,
+    STORED_KEY,
+    Quantization,
+    module_of,
+)
 from trtllm_lens.tensor_headers import StoredTensor
 
 FLOATS = ("float16", "bfloat16", "float32", "float64")
 SCALES = ("weight_scale", "weight_scale_inv", "scale")
+ROUTERS = ("gate", "router")
 
 _BLOCK = re.compile(r"model\.(?:layers|h|blocks)\.(\d{1,9})\.")
-_ROUTERS = ("gate", "router")
+# The tensors that only one tool writes in place of a weight, each with that tool.
+_PACKED_BY = {"qweight": "AutoAWQ or GPTQ", "weight_packed": "compressed-tensors"}
 
 
 def block_of(name: str) -> int | None:
@@ -47,8 +58,11 @@ def with_stored_algos(config: dict[str, Any], checkpoint: Checkpoint, origin: st
 def check_agreement(checkpoint: Checkpoint, config: Mapping[str, Any]) -> Iterator[Finding]:
     """TensorRT-LLM builds each module as the config says, and then copies the tensors into it."""
     differing = config.get(STORED_KEY) or {}
-    stated = Quantization.read({name: value for name, value in config.items() if name != STORED_KEY}).stated.algo
-    counted = "The memory is counted as stored."
+    quantization = Quantization.read({name: value for name, value in config.items() if name != STORED_KEY})
+    if unread := _unread_packing(checkpoint, quantization):
+        yield unread
+        return
+    stated, counted = quantization.stated.algo, "The memory is counted as stored."
     if quantized := [module for module, algo in differing.items() if algo]:
         says = "its config excludes that" if stated else "its config states no quantization"
         message = f"{checkpoint.name} stores {some(quantized)} in {differing[quantized[0]]}, and {says}. {counted}"
@@ -62,6 +76,20 @@ def check_agreement(checkpoint: Checkpoint, config: Mapping[str, Any]) -> Iterat
         yield Finding("checkpoint-dtype", "error" if is_all_plain else "warning", "", message, fix)
 
 
+def _unread_packing(checkpoint: Checkpoint, quantization: Quantization) -> Finding | None:
+    """Where the config names the tool that packed the weights, the rule on formats judges it."""
+    for leaf, tool in _PACKED_BY.items():
+        # Mistral Large 3's loader reads `weight_packed` under ModelOpt's config. None reads `qweight`.
+        if quantization.format and not (leaf == "qweight" and quantization.format == MODELOPT_KEY):
+            continue
+        if names := [name for name in checkpoint.tensors if name.endswith(f".{leaf}") and block_of(name) is not None]:
+            says = "is ModelOpt's" if quantization.format else "states no quantization"
+            message = f"{checkpoint.name} stores {some(names)} as {tool} packs weights, and its config {says}."
+            fix = "Use a ModelOpt export, or the unquantized model."
+            return Finding("checkpoint-format", "error", "", f"{message} The loader finds no weight there.", fix)
+    return None
+
+
 def _matrices(tensors: Mapping[str, StoredTensor], model: ModelSpec) -> dict[str, str]:
     """The algorithm of each block's matrices, where the tensors tell it. The first expert stands for all."""
     found: dict[str, str] = {}
@@ -69,16 +97,24 @@ def _matrices(tensors: Mapping[str, StoredTensor], model: ModelSpec) -> dict[str
     for name, tensor in tensors.items():
         module, _, leaf = name.rpartition(".")
         is_stack = module.endswith(".experts") and leaf in ("gate_up_proj", "down_proj") and len(tensor.shape) == 3
-        is_matrix = leaf == "weight" and len(tensor.shape) == 2 and min(tensor.shape) > 1
-        if not (is_stack or is_matrix) or module.endswith(_ROUTERS) or (key := module_of(module)) in seen:
+        is_matrix = leaf in ("weight", "qweight") and len(tensor.shape) == 2 and min(tensor.shape) > 1
+        if not (is_stack or is_matrix) or module.endswith(ROUTERS) or (key := module_of(module)) in seen:
             continue
         seen.add(key)
         block, scale = block_of(name), scale_of(tensors, module)
-        algo = _algo(tensor, tensors[scale] if scale else None)
+        algo = _packed_algo(tensors, module) if leaf == "qweight" else _algo(tensor, tensors[scale] if scale else None)
         if block is not None and block < model.blocks and algo is not None:
             whole, experts, _ = module.partition(".experts.")
             found[f"{whole}.experts" if experts else module] = algo
     return found
+
+
+def _packed_algo(tensors: Mapping[str, StoredTensor], module: str) -> str | None:
+    """AutoAWQ and GPTQ take the same room. Each scale has a zero point, of as many bits as a weight, in an int32."""
+    zeros, scales = tensors.get(f"{module}.qzeros"), tensors.get(f"{module}.scales")
+    if zeros is None or scales is None:
+        return None
+    return {4: "W4A16_GPTQ", 8: "W8A16_GPTQ"}.get(32 * math.prod(zeros.shape) // max(math.prod(scales.shape), 1))
 
 
 def _algo(weight: StoredTensor, scale: StoredTensor | None) -> str | None:

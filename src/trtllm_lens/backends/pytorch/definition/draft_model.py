@@ -21,8 +21,6 @@ from trtllm_lens.backends.pytorch.speculation import DRAFT_TARGET, EAGLE3, MTP, 
 from trtllm_lens.errors import Unsupported
 from trtllm_lens.graph.modules import DRAFT_MODULE, block_number, block_of, parent_of, with_block
 from trtllm_lens.graph.network import Network
-from trtllm_lens.spec.model import ModelSpec
-from trtllm_lens.spec.quantization import Quantization
 
 # It gives the definition of a config, which it calls by the second argument in messages.
 Define = Callable[[Mapping[str, Any], str], DefinedModel]
@@ -84,7 +82,7 @@ def _with_eagle3(
     """It uses the target's embedding and head, unless it has another width, or a head for fewer tokens."""
     name = deployment.speculation.model_name
     model, sizes = define(eagle3_config(config), name), DraftSizes.read(config, name)
-    own = _deployment_of(deployment, flat_config(config))
+    own = deployment.of_draft(flat_config(config))
     is_shared = own.model.hidden_size == deployment.model.hidden_size
     if is_shared:  # The target's architecture decides how that table is split.
         own = dataclasses.replace(own, model=replace(own.model, architecture=deployment.model.architecture))
@@ -115,18 +113,11 @@ def _captured_blocks(deployment: Serving, blocks: int) -> list[int]:
 def _with_own_model(
     network: Network, target: DefinedModel, deployment: Serving, config: Mapping[str, Any], define: Define
 ) -> Network:
-    model, own = define(config, deployment.speculation.model_name), _deployment_of(deployment, config)
+    model, own = define(config, deployment.speculation.model_name), deployment.of_draft(config)
     edited, sharding = _edit(model, own)
     sharding.apply()
     placement = Placement(parent_of(model.facts.embedding), DRAFT_MODULE, target.blocks)
     return join(network, store_weights(model, own, edited), placement, {}, {})[0]
-
-
-def _deployment_of(deployment: Serving, config: Mapping[str, Any]) -> Serving:
-    """A separate draft model has the target's ranks and type of cache, and a format of its own."""
-    quantization = Quantization.read(config, deployment.speculation.model_name)
-    quantization = dataclasses.replace(quantization, kv_cache_algo=deployment.kv_cache_algo)
-    return dataclasses.replace(deployment, model=ModelSpec.read(config), quantization=quantization)
 
 
 def _edit(model: DefinedModel, deployment: Serving) -> tuple[EditedNetwork, Sharding]:
