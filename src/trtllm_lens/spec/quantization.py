@@ -28,7 +28,7 @@ CACHE_ALGOS = {("float", 8): FP8, ("float", 4): NVFP4, ("int", 8): "INT8"}  # By
 
 _ALIASES = {"FP8_PB_WO": BLOCK_FP8, "FP8_BLOCK": BLOCK_FP8, "NO_QUANT": "", "NONE": "", "NVFP4_AWQ": NVFP4}
 # TensorRT-LLM's names for the modules that it fuses, which quant_cfg.json uses.
-_FUSED = {
+FUSED_MODULES = {
     "gate_up_proj": ("gate_proj", "up_proj"),
     "qkv_proj": ("q_proj", "k_proj", "v_proj"),
     "fused_a": ("q_a_proj", "kv_a_proj_with_mqa"),
@@ -297,7 +297,7 @@ def _own_schemes(stored: StoredQuantization) -> dict[str, Scheme]:
     schemes = {}
     for path, layer in stored.quantized_layers.items():
         parent, _, name = path.rpartition(".")
-        for part in (path, *(f"{parent}.{part}" for part in _FUSED.get(name, ()))):
+        for part in (path, *(f"{parent}.{part}" for part in FUSED_MODULES.get(name, ()))):
             schemes[module_of(part)] = layer.scheme
     return schemes
 

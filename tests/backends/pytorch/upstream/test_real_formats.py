@@ -5,7 +5,7 @@ import os
 
 import pytest
 from deployments import deployment, modelopt
-from published_checkpoints import DENSE, EXPERT, FP8, UP, saved
+from published_checkpoints import DENSE, EXPERT, FP8, UP, exported, nvfp4, saved, stored_as
 
 from trtllm_lens.analysis.review import review
 from trtllm_lens.backends.pytorch.request import ServeRequest, serve_request
@@ -54,8 +54,25 @@ def test_its_own_loader_is_run_on_the_headers(frontend, tmp_path, config, change
     if named:
         ours, its = found.problems
         assert named in ours.message and "model.layers.1.mlp.gate_up_proj" in its.message
+        assert "has gate_proj.weight (bfloat16 [512, 256])" in its.message and its.fix
     else:
         assert found.problems == ()
+
+
+@pytest.mark.parametrize(
+    ("config", "changes", "said"),
+    [
+        (DENSE, {}, []),
+        (DENSE, {f"model.layers.0.self_attn.{x}_proj.{x}_scale": ("float32", ()) for x in "kv"}, []),
+        (EXPERT, {}, []),
+        (DENSE, {f"{UP}.weight": None}, ["checkpoint-missing-tensor", "upstream-refuses"]),
+    ],
+)
+def test_its_loader_goes_on_past_the_scales_that_it_reads(frontend, tmp_path, config, changes, said):
+    folder = saved(tmp_path, config, stored_as(nvfp4, config) | changes, modelopt=exported("NVFP4", group_size=16))
+    request = serve_request(folder, {"trtllm_source": SOURCE}, GPUS["B200"])
+    found = frontend.prepare(dataclasses.replace(request, shortcuts=False)).check_checkpoint()
+    assert ([problem.code for problem in found.problems], found.not_checked) == (said, ())
 
 
 def test_a_module_that_its_loader_would_leave_unset_is_named(frontend, tmp_path):

@@ -134,7 +134,8 @@ class PytorchBuild(Prepared):
             self._load(checkpoint)
         except BuildError as error:
             message = f"{release} does not load {checkpoint.name}. {error.problem}"
-            return replace(found, problems=(*found.problems, Finding("upstream-refuses", "error", "", message)))
+            refusal = Finding("upstream-refuses", "error", "", message, error.fix)
+            return replace(found, problems=(*found.problems, refusal))
         except Unsupported as error:
             return replace(found, not_checked=(*found.not_checked, f"The loader of {release}: {error}."))
         return found
