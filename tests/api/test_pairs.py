@@ -102,6 +102,21 @@ def test_the_compiled_transceiver_needs_a_power_of_two(pair):
     assert faults(pair(PYTHON, PYTHON | {"tensor_parallel_size": 3}, six)) == []
 
 
+def test_a_recurrent_state_moves_only_in_a_release_whose_transceiver_takes_it(pair):
+    plain = NIXL | cache(enable_block_reuse=False)
+    hybrid = DELTA_RULE | {"linear_conv_kernel_dim": 4, "full_attention_interval": 4}
+    old, doubtful, new = (pair(plain, plain, hybrid, release=f"1.3.0rc{number}") for number in (3, 10, 18))
+    found = [[x.severity for x in faults(result) if "recurrent state" in x.message] for result in (old, doubtful, new)]
+    assert found == [["error"], ["warning"], []]
+    assert old.pair.link.bytes_per_request == 0 < new.pair.link.bytes_per_request
+
+
+def test_flash_mla_gives_both_workers_one_page_size(pair):
+    hopper, blackwell = (pair(NIXL | cache(tokens_per_block=64), NIXL, LATENT, gpu=gpu) for gpu in ("H200", "B200"))
+    assert faults(hopper) == [] and hopper.pair.link.tokens_per_block == 64
+    assert "64 on the prefill worker and 32" in faults(blackwell)[0].message
+
+
 def test_an_early_release_refuses_a_prefill_worker_with_overlap_and_reuse(pair):
     (error,) = faults(pair(NIXL, NIXL, release="1.3.0rc3"))
     assert "On the prefill worker" in error.message and "disable_overlap_scheduler" in error.fix

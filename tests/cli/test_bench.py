@@ -49,6 +49,13 @@ def test_latency_runs_one_request_and_the_file_beats_the_defaults(bench, folder)
     assert any("longest request has 340 tokens" in finding["message"] for finding in result["findings"])
 
 
+@pytest.mark.parametrize(("tokens", "warned"), [(256, True), (300, False)])
+def test_the_longest_prompt_is_held_against_a_step_and_not_the_mean(bench, tokens, warned):
+    line = f"throughput --dataset data.jsonl --max_num_tokens {tokens} --max_batch_size 8 --disable_chunked_context"
+    warnings = [found for found in bench(line)[1]["findings"] if found["severity"] == "warning"]
+    assert [(x["code"], "up to 300 tokens" in x["message"]) for x in warnings] == [("prompt-limit", True)] * warned
+
+
 def test_a_dataset_that_is_absent_is_not_checked(bench):
     status, result, options = bench("throughput --dataset absent.txt --max_batch_size 8 --max_num_tokens 4096")
     assert status == 0 and "times" not in result and options["max_batch_size"] == 8

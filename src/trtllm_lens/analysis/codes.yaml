@@ -161,7 +161,7 @@ Limits:
   prompt-limit:
     severity: note or warning
     rule: Without chunked context a whole prompt runs in one step, so `max_num_tokens` caps it. It is a warning
-      only where that is below `max_input_len` or a given workload's prompt.
+      only where that is below `max_input_len` or a given workload's longest prompt.
     source: '`_common.py`, [a report](https://github.com/NVIDIA/TensorRT-LLM/issues/2702), `llmapi/llm.py`'
   batch-limit:
     severity: warning
@@ -245,8 +245,9 @@ The PyTorch back end:
     source: '`mapping.py`'
   expert-backend:
     severity: error
-    rule: '`moe_config.backend` has a kernel for these experts on this GPU.'
-    source: Each back end's `can_implement`
+    rule: '`moe_config.backend` has a kernel for these experts on this GPU, and takes the model, the layout and the
+      load balancer.'
+    source: Each back end's `can_implement` and constructor, `create_moe.py`
   kv-cache-type:
     severity: error
     rule: The KV cache's type agrees with the checkpoint's, and the model's attention has it.
@@ -278,7 +279,8 @@ The PyTorch back end:
   cache-transfer:
     severity: error or warning
     rule: A pair's workers have the same model, transceiver and type of KV cache. The C++ transceiver also needs the
-      same page size and number of cached blocks, and a cache that is split over a power of 2.
+      same page size and number of cached blocks, and a cache that is split over a power of 2. A recurrent state needs a
+      release that moves it.
     source: '`batch_manager/cacheFormatter.cpp`, `cacheSplitConcat.cu`, `executor/base_worker.py`, `_torch/disaggregation/`'
   start-up-check:
     severity: error or warning

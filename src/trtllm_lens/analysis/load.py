@@ -29,8 +29,9 @@ def _excess(code: str, deployment: Deployment, memory: Sequence[Memory], usage: 
     from trtllm_lens.analysis.timing.serving import users_in_cache
 
     limits, parallelism = deployment.limits, deployment.parallelism
-    if code == "prompt-limit" and usage.input_len > limits.max_num_tokens * parallelism.cp_size:
-        return f"The workload's prompts have {usage.input_len} tokens."
+    longest = usage.longest_prompt or usage.input_len
+    if code == "prompt-limit" and longest > limits.max_num_tokens * parallelism.cp_size:
+        return f"The workload's prompts have {'up to ' * (longest != usage.input_len)}{longest} tokens."
     if code == "batch-exceeds-cache" and deployment.gpu:
         held = users_in_cache(memory, deployment, deployment.gpu, usage.input_len + usage.output_len)
         if held is not None and held < min(usage.concurrency, limits.max_batch_size * parallelism.batches):

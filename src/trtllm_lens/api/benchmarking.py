@@ -45,7 +45,8 @@ def dry_bench(
     is_served = line.input_len and line.output_len and line.input_len + line.output_len <= deployment.limits.max_seq_len
     if is_served and deployment.gpu and has_speed(deployment.gpu):
         sizes = line.input_len, line.output_len, line.concurrency(deployment)
-        policy = replace(policy, usage=Usage(*sizes, policy.gpu, read_acceptance_length(acceptance_length)))
+        usage = Usage(*sizes, policy.gpu, read_acceptance_length(acceptance_length), line.longest_prompt)
+        policy = replace(policy, usage=usage)
     if 0 < line.longest_prompt <= deployment.limits.max_num_tokens:  # No longer prompt is ever sent.
         policy = replace(policy, ignore=policy.ignore | {"prompt-limit"})
     if "max_batch_size" in tuned:  # It is meant to be a little more than the cache holds.

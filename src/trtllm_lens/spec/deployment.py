@@ -71,6 +71,22 @@ class Stepping(Struct, frozen=True):
     expert_backend: str = ""
     balances_experts: bool = False
     draft_runs: int = 1  # How often a step runs the layers of the draft model.
+    draft_caps: tuple[tuple[int, int], ...] = ()  # From each of these batches on, the most tokens that are drafted.
+    pads_drafts: bool = False  # A shortened draft is filled up, so it costs as much to verify as a whole one.
+
+    def drafted(self, batch: int, most: int) -> int:
+        """How many of the `most` draft tokens are proposed for each request of a batch."""
+        return min(most, next((cap for least, cap in reversed(self.draft_caps) if least <= batch), most))
+
+    def verified(self, batch: int, most: int) -> int:
+        """The draft tokens that each request of a batch brings to its step."""
+        drafted = self.drafted(batch, most)
+        return most if drafted and self.pads_drafts else drafted
+
+    def largest_batch(self, tokens: int, most: int) -> int:
+        """The most requests whose step has no more than these `tokens`."""
+        batches = (tokens // (1 + drafts) for drafts in (most, *(cap for _, cap in self.draft_caps)))
+        return max(batch for batch in batches if batch * (1 + self.verified(batch, most)) <= tokens)
 
     def graph_for(self, batch: int) -> int:
         """The batch of the CUDA graph that runs this one, or 0."""

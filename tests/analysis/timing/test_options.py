@@ -1,9 +1,12 @@
 """A deployment is timed as its limits and its options would run it."""
 
+import json
+
 import pytest
 from msgspec.structs import replace
 
-from trtllm_lens import InputError
+from trtllm_lens import InputError, check
+from trtllm_lens.analysis.breakdown import timed_steps
 from trtllm_lens.analysis.timing.pairs import Workers, estimate_pair
 from trtllm_lens.analysis.timing.usage import Usage, step_shares
 from trtllm_lens.backends.pytorch.request import serve_request
@@ -76,6 +79,65 @@ def test_draft_tokens_widen_a_step_and_the_accepted_ones_shorten_the_answer():
     assert "2.53 tokens. That is assumed" in assumed.notes[0] and "assumed" not in two.notes[0]
     with pytest.raises(InputError, match="at most 4 tokens"):
         replace(usage, acceptance_length=4.5).serving([drafting])
+
+
+@pytest.mark.parametrize(
+    ("speculation", "most"),
+    [
+        ({"decoding_type": "AUTO"}, 32),
+        (NGRAM | {"max_concurrency": 2}, 2),
+        (NGRAM | {"draft_len_schedule": {1: 3, 4: 0}}, 3),
+    ],
+)
+def test_a_batch_beyond_the_drafters_limit_is_timed_as_with_no_speculation(speculation, most):
+    plain, drafting = defined(disable_overlap_scheduler=True), defined(speculative_config=speculation)
+    under, over = (replace(USAGE, concurrency=users) for users in (most, most + 1))
+    assert under.serving([drafting]).tpot_ms < 0.8 * under.serving([plain]).tpot_ms
+    assert over.serving([drafting]).tpot_ms == over.serving([plain]).tpot_ms
+    assert f"none from a batch of {most + 1}." in over.serving([drafting]).notes[-1]
+
+
+def test_a_drafters_shortened_draft_gains_less_and_is_verified_whole():
+    server = USAGE.server([defined(speculative_config=NGRAM | {"draft_len_schedule": {1: 3, 4: 1}})])
+    assert [server.tokens_per_step(batch, None) for batch in (3, 4)] == [2.53, 1.7]
+    assert (server.tokens_per_step(4, 3), server.generating(4, 100).drafts) == (2, 3)
+
+
+def test_within_the_model_a_schedule_names_last_batches_and_the_draft_model_then_rests(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(DENSE | {"num_hidden_layers": 1}))
+    own = {"decoding_type": "DraftTarget", "max_draft_len": 3, "speculative_model": str(tmp_path)}
+    server = USAGE.server([defined(speculative_config=own | {"draft_len_schedule": {4: 3, 8: 1}})])
+    loads = [server.generating(batch, 100) for batch in (4, 5, 8, 9)]
+    assert [load.drafts for load in loads] == [3, 1, 1, 0]
+    modules = [server.stages[0].modules(B200, load) for load in loads]
+    three, one, _, none = (
+        sum(x.ms for path, x in times.items() if path.startswith("draft_model")) for times in modules
+    )
+    assert three > 2 * one > none == 0
+
+
+def test_a_step_has_the_bound_of_its_tree_of_modules():
+    network = defined(EXPERTS, {"tp_size": 8, "ep_size": 8}, enable_attention_dp=True, cuda_graph_config=None)
+    usage = replace(USAGE, input_len=2000)
+    for step, time in zip(timed_steps(network, usage), usage.times(network), strict=True):
+        entries = step.breakdown.entries
+        assert time.parts == pytest.approx({x: sum(e.amount for e in entries if e.bound == x) for x in time.parts})
+        assert step.shares.bound == step.breakdown.tree.bound
+
+
+@pytest.mark.parametrize(
+    ("cache", "more"),
+    [
+        ({"max_tokens": 500}, "a higher kv_cache_config.max_tokens"),
+        ({"max_gpu_total_bytes": 10**8}, "a higher kv_cache_config.max_gpu_total_bytes"),
+        ({"free_gpu_memory_fraction": 0.001}, "a higher kv_cache_config.free_gpu_memory_fraction"),
+        ({"max_tokens": 10**9}, "more ranks"),
+    ],
+)
+def test_a_short_cache_is_put_down_to_the_key_that_caps_it(cache, more):
+    result = check(DENSE | {"max_position_embeddings": 2**24}, gpu="B200", config={"kv_cache_config": cache})
+    [short] = [found for found in result.findings if found.code == "kv-cache-short"]
+    assert short.fix.endswith(f"or {more}.") and ("capped by" in short.message) == (more != "more ranks")
 
 
 def test_the_experts_back_end_chooses_their_curve_and_an_unmeasured_one_is_named():

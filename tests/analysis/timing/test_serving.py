@@ -34,12 +34,25 @@ def test_other_users_prompts_slow_each_token_and_throughput_still_grows():
 
 def test_users_who_do_not_fit_wait_for_a_whole_request():
     served, queued = (Server([stack()], H100, fit=16).serve(1000, 1000, users) for users in (16, 32))
-    assert (queued.running, queued.tpot_ms, queued.tokens_per_second) == (16, served.tpot_ms, served.tokens_per_second)
+    assert (queued.running, queued.tpot_ms) == (16, served.tpot_ms)
+    assert queued.tokens_per_second == pytest.approx(served.tokens_per_second, rel=0.02)
     assert queued.ttft_ms - served.ttft_ms == pytest.approx(1000 * served.tpot_ms, rel=0.15)
 
 
+@pytest.mark.parametrize(("load", "fit"), [((16, 8, 1), None), ((1000, 100, 64), None), ((1000, 100, 64), 8)])
+def test_the_throughput_is_what_the_two_times_make(load, fit):
+    time, (_, answer, users) = Server([stack(10)], H100, fit).serve(*load), load
+    assert time.tokens_per_second == pytest.approx(1e3 * users * answer / (time.ttft_ms + (answer - 1) * time.tpot_ms))
+
+
+def test_the_front_end_takes_longer_with_more_users():
+    alone, many = (Server([stack(3)], H100).serve(16, 8, users) for users in (1, 64))
+    assert alone.front_end_ms < alone.ttft_ms < 50 < many.front_end_ms
+
+
 def test_a_load_beyond_the_measured_ones_is_named():
-    usual, beyond = (Server([stack(3)], H100).serve(1000, 100, users) for users in (256, 257))
+    few, usual, beyond = (Server([stack(3)], H100).serve(1000, 100, users) for users in (3, 256, 257))
+    assert few.unmeasured == ("TensorRT engines", "fewer than 4 users")
     assert usual.unmeasured == ("TensorRT engines",)
     assert beyond.unmeasured == ("TensorRT engines", "more than 256 users")
 
@@ -56,7 +69,7 @@ def test_attention_dp_deals_the_users_to_the_ranks():
     dealt = Server([stack(tp_size=4, enable_attention_dp=True)], H100).serve(1000, 1000, 64)
     single = Server([stack()], H100).serve(1000, 1000, 16)
     assert dealt.generation.ms == single.generation.ms
-    assert dealt.tokens_per_second == pytest.approx(4 * single.tokens_per_second)
+    assert dealt.tokens_per_second == pytest.approx(4 * single.tokens_per_second, rel=0.01)
 
 
 @pytest.mark.parametrize("load", [(1, 1, 1), (1, 1, 500), (10**5, 2, 300), (5, 10**5, 3)])

@@ -8,14 +8,25 @@ from trtllm_lens.backends.pytorch.rules import check_deployment
 
 NVFP4, FP8 = modelopt("NVFP4"), modelopt("FP8", kv_cache_quant_algo="FP8")
 EP = "moe_expert_parallel_size"
+WIDE = {"tp": 4, EP: 4, "enable_attention_dp": True}
+CLUSTERS = {"tp": 2, "moe_cluster_parallel_size": 2, "moe_tensor_parallel_size": 1}
+SCHEDULED = {"decoding_type": "Eagle3", "max_draft_len": 3, "max_concurrency": 8}
 
 
 def cache(**options):
     return {"kv_cache_config": options}
 
 
-def backend(name):
-    return {"moe_config": {"backend": name}}
+def backend(name, **more):
+    return {"moe_config": {"backend": name, **more}}
+
+
+def balanced(name, slots=256):
+    return WIDE | backend(name, load_balancer={"num_slots": slots})
+
+
+def named(architecture):
+    return EXPERT | {"architectures": [architecture]}
 
 
 def codes(config, options, severity="error"):
@@ -38,6 +49,15 @@ def codes(config, options, severity="error"):
         ("expert-backend", EXPERT | BLOCK_FP8, {"gpu": "B200"}, {"gpu": "B200", **backend("DEEPGEMM")}),
         ("expert-backend", EXPERT | BLOCK_FP8, backend("TRTLLM"), {"gpu": "B200", **backend("TRTLLM")}),
         ("expert-backend", EXPERT, {"gpu": "B200", **backend("DEEPGEMM")}, {"gpu": "B200"}),
+        ("expert-backend", EXPERT, {"tp": 4, EP: 4, **backend("WIDEEP")}, WIDE | backend("WIDEEP")),
+        ("expert-backend", EXPERT, {"enable_attention_dp": True, **backend("WIDEEP")}, WIDE | backend("WIDEEP")),
+        ("expert-backend", EXPERT, balanced("VANILLA"), balanced("CUTLASS")),
+        ("expert-backend", EXPERT, CLUSTERS | backend("TRITON"), CLUSTERS),
+        ("expert-backend", EXPERT | MXFP4, balanced("AUTO"), WIDE),
+        ("expert-backend", named("GptOssForCausalLM"), backend("VANILLA"), backend("TRITON")),
+        ("expert-backend", named("Llama4ForConditionalGeneration"), backend("VANILLA"), WIDE | backend("WIDEEP")),
+        ("expert-backend", LATENT, backend("TRITON"), backend("VANILLA")),
+        ("tokens-per-block", LATENT, {"gpu": "B200", **cache(tokens_per_block=48)}, cache(tokens_per_block=48)),
         ("heads-not-divisible", DENSE | {"num_attention_heads": 28, "head_dim": 128}, {"tp": 8}, {"tp": 4}),
         ("heads-not-divisible", DENSE, {"tp": 7}, {"tp": 7, "enable_attention_dp": True}),
         ("heads-not-divisible", HYBRID, {"tp": 16, **NO_REUSE}, {"tp": 8, **NO_REUSE}),
@@ -79,6 +99,45 @@ def test_a_fault_is_found_and_its_neighbour_passes(code, config, failing, passin
 )
 def test_what_starts_but_not_as_asked_is_a_warning(code, config, options):
     assert codes(config, options, "warning") == [code]
+
+
+def test_a_load_balancer_that_the_release_passes_over_for_the_model_is_no_error():
+    options = balanced("VANILLA", slots=3)
+    assert codes(EXPERT, options) == ["expert-backend", "expert-slots"]
+    assert codes(named("Glm4MoeForCausalLM"), options) == []
+    assert codes(named("Glm4MoeForCausalLM"), options, "warning") == ["flag-no-effect"]
+
+
+@pytest.mark.parametrize("release", ["1.2", "1.3.0rc18"])
+def test_a_back_ends_refusal_is_a_warning_in_a_release_that_was_not_read(release):
+    options = {"release": release, **backend("WIDEEP")}
+    assert (codes(EXPERT, options), codes(EXPERT, options, "warning")) == ([], ["expert-backend"])
+
+
+def test_flash_mla_sets_the_size_of_a_block_on_whichever_gpu_is_asked_about():
+    hopper, blackwell = deployment(LATENT), deployment(LATENT, "B200")
+    sizes = [x.cache.tokens_per_block for x in (hopper, blackwell, hopper.on(blackwell.gpu), blackwell.on(hopper.gpu))]
+    assert sizes == [64, 32, 32, 64]
+
+
+@pytest.mark.parametrize(
+    ("release", "more", "said"),
+    [
+        ("1.3.0rc3", {}, ["does not heed"]),
+        ("1.3.0rc6", {}, ["is not known to heed"]),
+        ("1.3.0rc11", {}, []),
+        ("1.3.0rc3", {"eagle3_one_model": False}, []),
+    ],
+)
+def test_a_limit_on_drafting_that_the_release_does_not_read_is_a_warning(release, more, said):
+    found = check_deployment(deployment(DENSE, release=release, max_batch_size=64, speculative_config=SCHEDULED | more))
+    assert len(found) == len(said) and all(words in x.message for words, x in zip(said, found, strict=True))
+
+
+def test_a_full_batch_that_is_drafted_nothing_needs_no_room_for_drafts():
+    ngram, limits = {"decoding_type": "NGram", "max_draft_len": 3}, {"max_batch_size": 64, "max_num_tokens": 128}
+    assert codes(DENSE, limits | {"speculative_config": ngram}, "warning") == ["batch-limit"]
+    assert codes(DENSE, limits | {"speculative_config": ngram | {"max_concurrency": 8}}, "warning") == []
 
 
 def test_a_length_that_the_release_merely_lowers_is_a_note():

@@ -33,7 +33,8 @@ def test_the_cache_gets_its_fraction_of_what_is_left_in_whole_pages():
 def test_the_options_cap_the_cache():
     capped = verdict(DENSE, **cache(max_tokens=1000))
     assert capped.fit.kv_tokens_left == 992
-    assert [found.fix for found in capped.findings] == ["Use --max_seq_len 992 or less, or more ranks."]
+    [short] = capped.findings
+    assert short.fix == "Use --max_seq_len 992 or less, or a higher kv_cache_config.max_tokens."
     assert verdict(DENSE, **cache(max_gpu_total_bytes=16384 * 640)).fit.kv_tokens_left == 640
 
 

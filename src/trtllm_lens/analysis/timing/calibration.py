@@ -14,6 +14,8 @@ from msgspec import Struct
 
 from trtllm_lens.spec.gpus import Gpu
 
+_FRONT_END_GROWTH = 0.25  # It is not fitted: that made the errors worse for a model that was left out.
+
 
 class Constants(Struct, frozen=True, forbid_unknown_fields=True):
     """None belongs to a model or a GPU. The defaults are where a fit starts, and what it is pulled towards."""
@@ -30,7 +32,11 @@ class Constants(Struct, frozen=True, forbid_unknown_fields=True):
     wave_growth: float = 0.5
     steps_to_first_token: float = 2
     burst_share: float = 0.05  # Of the time to read all other prompts, the part that a request waits for.
-    arrival_ms: float = 40  # For tokenizing, scheduling and the way back.
+    arrival_ms: float = 20  # A lone request's time in the server's front end: HTTP, tokenizing and the way back.
+
+    def front_end_ms(self, users: int) -> float:
+        """What the steps leave of the time to the first token. It grows with the users, who share the front end."""
+        return float(self.arrival_ms * users**_FRONT_END_GROWTH)
 
 
 class Error(Struct, frozen=True):

@@ -43,31 +43,30 @@ _ROPE = "rope"  # The module that a definition gives to the rotation of queries 
 class Launch(Struct, frozen=True):
     """Calls that are alike, and the layer that stands for each. One that is `joined` has no launch to wait for.
 
-    A step makes each call so many `runs` times, which is more than once only in a definition's draft model.
+    One that `drafts` is in the draft model, which a step may run several times, or not at all.
     """
 
     call: Invocation
     kind: OpKind
     joined: bool
-    runs: int
+    drafts: bool
     layers: list[int]
 
 
 def find_launches(network: Network) -> list[Launch]:
     facts, deployment = Facts.of(network), backend_of(network).deployment_of(network)
     around = _surroundings(network.rank, deployment)
-    draft_runs = deployment.stepping.draft_runs if network.conventions.is_definition else 1
-    return facts.kept((find_launches, around, draft_runs), lambda: _launches(facts, around, draft_runs))
+    return facts.kept((find_launches, around), lambda: _launches(facts, around))
 
 
-def _launches(facts: Facts, around: Surroundings, draft_runs: int) -> list[Launch]:
+def _launches(facts: Facts, around: Surroundings) -> list[Launch]:
     found: dict[object, Launch] = {}
     network = facts.network
     for index, call, joined in _Fuser(facts, around).calls():
-        runs = draft_runs if is_within(network.layers[index].module, DRAFT_MODULE) else 1
-        key = (call.op, repr(call.fields), call.inputs, call.outputs, call.around, joined, runs)
+        drafts = is_within(network.layers[index].module, DRAFT_MODULE)
+        key = (call.op, repr(call.fields), call.inputs, call.outputs, call.around, joined, drafts)
         if key not in found:
-            found[key] = Launch(call, operator_of(network.layers[index]).kind, joined, runs, [])
+            found[key] = Launch(call, operator_of(network.layers[index]).kind, joined, drafts, [])
         found[key].layers.append(index)
     return list(found.values())
 

@@ -73,17 +73,18 @@ def estimate_pair(
     read_rate = together * reader.layout.batches * len(reader.stages) / (chunks * full.ms)  # Prompts in a millisecond.
     link = link_between(reader.gpu, (0, prefill.gpus + decode.gpus - 1), reader.layout.gpus_per_node)[0]
     transfer = max(prefill.cache_bytes, decode.cache_bytes) / (link * 1e6 * _LINK_EFFICIENCY)
-    first = reader.constants.arrival_ms + chunks * alone.ms + transfer
-    steps = max(output_len - 1, 1) / writer.tokens_per_step(acceptance_length)
+    front_end = reader.constants.front_end_ms(reader.running(math.ceil(users / prefill.count)))
+    first = front_end + chunks * alone.ms + transfer
 
-    def generation(running: int) -> StepTime:
-        workload = writer.generating(writer.batch(running), input_len + output_len // 2)
-        return writer.step(workload, min(len(writer.stages), running))
+    def generation(running: int) -> tuple[StepTime, float]:
+        """A step of so many users on one decode worker, and the time of a whole answer."""
+        batch = writer.batch(running)
+        step = writer.step(writer.generating(batch, input_len + output_len // 2), min(len(writer.stages), running))
+        return step, step.ms * max(output_len - 1, 1) / writer.tokens_per_step(batch, acceptance_length)
 
     running = most = writer.running(math.ceil(users / decode.count))
     for _ in range(_ROUNDS):
-        step = generation(running)
-        answer = steps * step.ms
+        step, answer = generation(running)
         busy = min(running * decode.count / answer / (prefill.count * read_rate), 1)
         wait = busy * chunks * full.ms / 2 if users > 1 else 0  # For the step that is under way.
         rate = min(users / (first + wait + answer), prefill.count * read_rate, decode.count * most / answer)
@@ -93,7 +94,7 @@ def estimate_pair(
         transfer_ms=transfer,
         tpot_ms=answer / max(output_len - 1, 1),
         tokens_per_second=1e3 * rate * output_len,
-        prefill_per_decode=most / (steps * generation(most).ms) / read_rate,
+        prefill_per_decode=most / generation(most)[1] / read_rate,
         bound=step.bound,
         untimed=tuple(dict.fromkeys((*full.untimed, *step.untimed))),
         unmeasured=tuple(dict.fromkeys((*full.unmeasured, *step.unmeasured))),

@@ -15,23 +15,25 @@ from trtllm_lens.analysis.timing.steps import BOUNDS, Bound, StepTime, StepTimer
 from trtllm_lens.errors import InputError
 from trtllm_lens.ops.cost import Workload
 from trtllm_lens.ops.cost_kernels import SPARSE_ATTENTION
-from trtllm_lens.printable import counted
+from trtllm_lens.printable import both, counted
 from trtllm_lens.results import Memory
 from trtllm_lens.spec.deployment import Deployment
 from trtllm_lens.spec.gpus import Gpu
 
 _ACCEPTED = 0.7  # The assumed chance that a draft token is accepted, once those before it are.
-_MOST_USERS, _LONGEST = 256, 8192  # Of the runs in which requests were timed.
+_FEWEST_USERS, _MOST_USERS, _LONGEST = 4, 256, 8192  # Of the runs in which requests were timed.
 
 
 class ServingTime(Struct, frozen=True):
     """`running` users are served at once, and the others queue. `tokens_per_second` counts all users' output.
 
     `context` is a step that reads prompts while the others generate, and `generation` one that reads none.
-    `request_ms` is a whole request, with its wait. `notes` say where the load is not run as it was asked for.
+    `request_ms` is a whole request, with its wait, and `front_end_ms` the part of `ttft_ms` that is outside the steps.
+    `notes` say where the load is not run as it was asked for.
     """
 
     ttft_ms: float
+    front_end_ms: float
     tpot_ms: float
     bound: Bound
     tokens_per_second: float
@@ -71,7 +73,7 @@ class Server:
     @property
     def _batch_capacity(self) -> float:
         """A pipeline has a batch in each stage, and attention DP one on each rank."""
-        per_step = self.limits.max_num_tokens // (1 + self.limits.max_draft_len)
+        per_step = self.stepping.largest_batch(self.limits.max_num_tokens, self.limits.max_draft_len)
         batch = min(self.limits.max_batch_size or math.inf, per_step or math.inf)
         return batch * len(self.stages) * self.layout.batches
 
@@ -82,20 +84,23 @@ class Server:
         """The requests in a step of one rank."""
         return math.ceil(running / min(len(self.stages), running) / self.layout.batches)
 
-    def tokens_per_step(self, acceptance_length: float | None) -> float:
-        """The tokens that a request gains in a generation step."""
-        drafts = self.limits.max_draft_len
-        if acceptance_length is None or not drafts:
+    def tokens_per_step(self, batch: int, acceptance_length: float | None) -> float:
+        """The tokens that a request gains in a generation step of this batch."""
+        most = self.limits.max_draft_len
+        drafts = self.stepping.drafted(batch, most)
+        if acceptance_length is None or not most:
             return round(sum(_ACCEPTED**count for count in range(drafts + 1)), 2)
-        if acceptance_length > drafts + 1:
+        if acceptance_length > most + 1:
             raise InputError(
-                f"--acceptance_length is {acceptance_length:g}, and a step with {counted(drafts, 'draft token')} "
-                f"gives at most {drafts + 1} tokens. Lower it."
+                f"--acceptance_length is {acceptance_length:g}, and a step with {counted(most, 'draft token')} "
+                f"gives at most {most + 1} tokens. Lower it."
             )
-        return acceptance_length
+        return min(acceptance_length, drafts + 1)
 
     def generating(self, batch: int, length: int) -> Workload:
-        return Workload(generating=batch, cached=length, drafts=self.limits.max_draft_len)
+        return Workload(
+            generating=batch, cached=length, drafts=self.stepping.verified(batch, self.limits.max_draft_len)
+        )
 
     def chunk(self, input_len: int, beside: int = 0) -> tuple[Workload, int]:
         """The middle one of the steps that read a prompt beside so many other tokens, and their number."""
@@ -129,7 +134,9 @@ class Server:
         """Where the load is not run as it was asked for, and what is assumed of it."""
         notes, running, most = [], self.running(users), self.limits.max_num_tokens
         if self.fit == 0:
-            notes.append(f"{self.gpu.name} has no room for one such request, and is timed as if it had.")
+            notes.append(
+                f"The KV cache on {self.gpu.name} has no room for one such request, and is timed as if it had."
+            )
         if running < users:
             limit = "batch" if running == self._batch_capacity else "KV cache"
             notes.append(f"The {limit} holds {running:,} of the {users:,} users. Those are timed, and the others wait.")
@@ -142,16 +149,18 @@ class Server:
                 f"No CUDA graph holds a batch of {batch:,}, so the host launches each kernel. "
                 f"In cuda_graph_config, set enable_padding: true and max_batch_size: {batch} or more."
             )
-        return *notes, *self.assumptions(acceptance_length)
+        return *notes, *self.assumptions(acceptance_length, batch)
 
-    def assumptions(self, acceptance_length: float | None) -> list[str]:
-        """What is assumed or left out under any load."""
-        notes, accepted = [], self.tokens_per_step(acceptance_length)
-        if drafts := self.limits.max_draft_len:
+    def assumptions(self, acceptance_length: float | None, batch: int = 1) -> list[str]:
+        """What is assumed of a batch's drafts, and what is left out under any load."""
+        notes, accepted, most = [], self.tokens_per_step(batch, acceptance_length), self.limits.max_draft_len
+        if drafts := self.stepping.drafted(batch, most):
             source = "" if acceptance_length else " That is assumed: give your own with --acceptance_length."
             notes.append(f"A step with {counted(drafts, 'draft token')} gives each user {accepted:g} tokens.{source}")
-        elif acceptance_length:
+        elif acceptance_length and not most:
             notes.append("--acceptance_length has no effect without speculative decoding.")
+        if cuts := [f"{cap or 'none'} from a batch of {x:,}" for x, cap in self.stepping.draft_caps if cap < most]:
+            notes.append(f"speculative_config cuts the draft tokens to {both(cuts)}.")
         if left_out := self.stages[-1].left_out:
             notes.append(f"The times leave out {'; '.join(left_out)}.")
         return notes
@@ -163,18 +172,19 @@ class Server:
             "TensorRT engines": self.stepping.graph_batches is None,
             "requests to recurrent models": "prompt recurrence" in families,
             "requests under sparse attention": f"prompt {SPARSE_ATTENTION}" in families,
+            f"fewer than {_FEWEST_USERS} users": users < _FEWEST_USERS,
             f"more than {_MOST_USERS} users": users > _MOST_USERS,
             f"lengths over {_LONGEST:,} tokens": max(input_len, output_len) > _LONGEST,
             "requests under attention DP": self.layout.enable_attention_dp,
             "pipelines": len(self.stages) > 1,
-            "speculation": self.limits.max_draft_len > 0,
+            "speculation": self.generating(self.batch(self.running(users)), input_len).drafts > 0,
         }
         return [words for words, holds in differences.items() if holds]
 
     def serve(self, input_len: int, output_len: int, users: int, acceptance_length: float | None = None) -> ServingTime:
         constants, running = self.constants, self.running(users)
         batches, batch = min(len(self.stages), running), self.batch(running)
-        steps = max(output_len / self.tokens_per_step(acceptance_length), 1)  # Of one request.
+        steps = max(output_len / self.tokens_per_step(batch, acceptance_length), 1)  # Of one request.
         others = self.generating(batch, input_len + output_len // 2)
         prompt, chunks = self.chunk(input_len, others.tokens)
 
@@ -196,21 +206,22 @@ class Server:
         later = min(service - first, (steps - 1) * reading)  # More prompts than steps keep the next ones waiting.
         tpot = max(later / max(output_len - 1, 1), generation.ms * steps / output_len)
         burst = constants.burst_share * (readings - chunks) * reading
-        cycle = max(service, first + tpot * (output_len - 1))
-        waiting = max(burst, service - first - later) + (users / running - 1) * cycle
+        answer, front_end = tpot * (output_len - 1), constants.front_end_ms(running)
+        # A request takes its own way through the server, or else its user's turn in the batch, if that is longer.
+        request = max(front_end + burst + first + answer, users / running * max(service, first + answer))
         shares = {bound: readings * context.parts[bound] + quiet * generation.parts[bound] for bound in BOUNDS}
-        ttft = constants.arrival_ms + first + waiting
         unmeasured = (*context.unmeasured, *generation.unmeasured, *self.unmeasured(input_len, output_len, users))
         return ServingTime(
-            ttft_ms=ttft,
+            ttft_ms=request - answer,
+            front_end_ms=front_end,
             tpot_ms=tpot,
             bound=max(shares, key=shares.__getitem__),
-            tokens_per_second=1e3 * running * output_len / cycle,
+            tokens_per_second=1e3 * users * output_len / request,
             running=running,
             context=context,
             generation=generation,
             untimed=tuple(dict.fromkeys((*context.untimed, *generation.untimed))),
-            request_ms=ttft + tpot * (output_len - 1),
+            request_ms=request,
             unmeasured=tuple(dict.fromkeys(unmeasured)),
             notes=self.notes(input_len, users, acceptance_length),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -65,7 +66,10 @@ class StepTime(Struct, frozen=True):
 
 
 class _Kernels(NamedTuple):
-    """A step's kernels. `columns` has one call of each launch: its milliseconds by bound, then its three amounts."""
+    """A step's kernels. `columns` has one call of each launch: its milliseconds by bound, then its three amounts.
+
+    A call's whole time stands under what bounds most of it, so a module and a step have the bound of their layers.
+    """
 
     launches: list[Launch]
     columns: Table
@@ -89,6 +93,7 @@ class StepTimer:
         self._curves, self._timed = curves, dict[tuple[Gpu, Workload], _Kernels]()
         deployment: Deployment = backend_of(network).deployment_of(network)
         self.layout, self.limits, self.stepping = deployment.parallelism, deployment.limits, deployment.stepping
+        self._draft_runs = self.stepping.draft_runs if network.conventions.is_definition else 1  # A recording has all.
         self.left_out = backend_of(network).left_out(network, deployment)
 
     def network_of(self, workload: Workload) -> str:
@@ -152,8 +157,12 @@ class StepTimer:
         if (gpu, workload) not in self._timed:
             if len(self._timed) >= _KEPT_WORKLOADS:
                 self._timed.clear()
-            self._timed[gpu, workload] = self._time_kernels(gpu, self._padded(workload))
+            self._timed[gpu, workload] = self._time_kernels(gpu, self._padded(workload), self._runs_of_draft(workload))
         return self._timed[gpu, workload]
+
+    def _runs_of_draft(self, workload: Workload) -> int:
+        most = max(self.limits.max_draft_len, 1)
+        return math.ceil(self._draft_runs * self.stepping.drafted(workload.requests, most) / most)
 
     def _padded(self, workload: Workload) -> Workload:
         """A batch is filled up to its CUDA graph's with requests that have nothing in the cache."""
@@ -168,22 +177,26 @@ class StepTimer:
                 names = (entry.rpartition(" ")[2] for entry in threshold.added)
                 yield from (name for name in names if operator_named(name).kind is OpKind.ATTENTION)
 
-    def _time_kernels(self, gpu: Gpu, workload: Workload) -> _Kernels:
+    def _time_kernels(self, gpu: Gpu, workload: Workload, draft_runs: int) -> _Kernels:
         launches, columns, calls = list[Launch](), [], 0.0
         untimed, unmeasured = dict.fromkeys(self._unrecorded(workload)), dict[str, None]()
         # A draft model's later runs each add one token to every request.
         drafting = Workload.generation(workload.requests, workload.cached or workload.input_len)
         for launch in self._launches[self.network_of(workload)]:
+            if not (runs := draft_runs if launch.drafts else 1):
+                continue
             if (column := self._time_call(launch, gpu, workload, unmeasured)) is None:
                 untimed[launch.call.op] = None
                 continue
-            if launch.runs > 1 and (later := self._time_call(launch, gpu, drafting, unmeasured)) is not None:
-                column += (launch.runs - 1) * later
+            if runs > 1 and (later := self._time_call(launch, gpu, drafting, unmeasured)) is not None:
+                column += (runs - 1) * later
             launches.append(launch)
             columns.append(column)
             if not launch.joined:
-                calls += len(launch.layers) * launch.runs * launch.call.around.share
+                calls += len(launch.layers) * runs * launch.call.around.share
         table = np.array(columns).reshape(-1, len(BOUNDS) + 3).T
+        times = table[: len(BOUNDS)]
+        times[:] = times.sum(0) * np.eye(len(BOUNDS))[:, times.argmax(0)]
         totals = (table @ np.array([len(launch.layers) for launch in launches])).tolist()
         return _Kernels(launches, table, totals, round(calls), tuple(untimed), tuple(unmeasured))
 

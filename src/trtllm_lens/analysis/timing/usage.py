@@ -31,6 +31,7 @@ class Usage(Struct, frozen=True):
     """`concurrency` users, who each keep one request of these lengths open. `gpu` is the one that they named.
 
     `acceptance_length` is the tokens that a step with draft tokens gives each of them, where they know that.
+    Where the prompts differ, `input_len` is their mean, beside the `longest_prompt`.
     """
 
     input_len: int
@@ -38,6 +39,7 @@ class Usage(Struct, frozen=True):
     concurrency: int
     gpu: Gpu | None = None
     acceptance_length: float | None = None
+    longest_prompt: int = 0
 
     def gpu_for(self, network: Network) -> Gpu:
         return self.gpu or GPUS.get(str((network.build_config or {}).get("gpu")), GPUS[_USUAL_GPU])
@@ -62,6 +64,9 @@ class Usage(Struct, frozen=True):
         server = self._server(timers, memory, deployment, gpu)
         time = server.serve(self.input_len, self.output_len, self.concurrency, self.acceptance_length)
         said = caveat(gpu, unmeasured=server.unmeasured(self.input_len, self.output_len, self.concurrency))
+        said += (
+            f" The first token's time holds {time_text(time.front_end_ms)} for the server's front end, a fitted figure."
+        )
         figures = time.ttft_ms, time.tpot_ms, time.tokens_per_second
         return RequestTimes(self.concurrency, time.running, *figures, said)
 

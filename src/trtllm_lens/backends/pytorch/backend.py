@@ -30,8 +30,9 @@ from trtllm_lens.graph.modules import any_block, leaf
 from trtllm_lens.graph.network import DEFINITION, Network
 from trtllm_lens.graph.totals import totals
 from trtllm_lens.ops.description import OpKind
+from trtllm_lens.printable import both, format_bytes
 from trtllm_lens.results import ALLOWANCES, OWN_CODE, Finding, Fit, Memory, Review
-from trtllm_lens.spec.deployment import Change
+from trtllm_lens.spec.deployment import CacheSettings, Change
 from trtllm_lens.spec.gpus import GPUS, USUAL_GPUS, Gpu
 
 _KINDS = {ATTENTION: OpKind.ATTENTION, EXPERTS: OpKind.EXPERTS, MIXER: OpKind.RECURRENCE, MLP: OpKind.GEMM}
@@ -163,14 +164,19 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
 
     def relieve(self, deployment: Serving, shortage: Finding, fit: Fit, memory: Memory) -> Finding:
         if shortage.code == "does-not-fit":
-            fix = "Use more ranks, lower limits or a larger GPU."
-        elif shortage.code == "batch-exceeds-cache":
-            fix = f"Use --max_batch_size {fit.sequences} or less, a lower --max_seq_len, or more ranks."
+            return replace(shortage, fix="Use more ranks, lower limits or a larger GPU.")
+        free = fit.gpu.memory_bytes - memory.needed_bytes
+        caps, message = _cache_caps(deployment.cache, free, memory.kv_bytes_per_token or 0), shortage.message
+        more = f"a higher {both(caps)}" if caps else "more ranks"
+        if caps:
+            message += f" It is capped by {both(caps)}, with {format_bytes(free)} free."
+        if shortage.code == "batch-exceeds-cache":
+            fix = f"Use --max_batch_size {fit.sequences} or less, a lower --max_seq_len, or {more}."
         elif fit.longest_held:
-            fix = f"Use --max_seq_len {fit.longest_held} or less, or more ranks."
+            fix = f"Use --max_seq_len {fit.longest_held} or less, or {more}."
         else:
-            fix = "Use more ranks or a larger GPU."
-        return replace(shortage, fix=fix)
+            fix = f"Use {more}." if caps else "Use more ranks or a larger GPU."
+        return replace(shortage, message=message, fix=fix)
 
     def candidates(
         self,
@@ -184,6 +190,14 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
 
 def _with_some_fix(findings: Iterable[Finding]) -> list[Finding]:
     return [replace(x, fix=_NO_FIX) if x.severity == "error" and not x.fix else x for x in findings]
+
+
+def _cache_caps(cache: CacheSettings, free_bytes: int, bytes_per_token: int) -> list[str]:
+    """The keys that leave the KV cache under half of the free memory, or under what it would get without them."""
+    budget = free_bytes * cache.fraction
+    sizes = {"max_tokens": cache.max_tokens * bytes_per_token, "max_gpu_total_bytes": cache.max_bytes}
+    caps = [key for key, size in sizes.items() if 0 < size < budget]
+    return [f"kv_cache_config.{key}" for key in caps or ["free_gpu_memory_fraction"] * (cache.fraction < 0.5)]
 
 
 def _idle_windows(network: Network, deployment: Serving) -> Iterator[Finding]:

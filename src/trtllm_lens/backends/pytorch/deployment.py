@@ -12,13 +12,20 @@ from typing import Any
 import msgspec
 
 from trtllm_lens.backends.pytorch.keys import check_options
-from trtllm_lens.backends.pytorch.options import Options, dotted_keys, flattened, read_options, with_options
+from trtllm_lens.backends.pytorch.options import (
+    LoadBalancerOptions,
+    Options,
+    dotted_keys,
+    flattened,
+    read_options,
+    with_options,
+)
 from trtllm_lens.backends.pytorch.releases import NEWEST, OF_OLD_FILES, ServeRelease, named_release, release_at
 from trtllm_lens.backends.pytorch.speculation import Speculation
 from trtllm_lens.backends.pytorch.stepping import read_stepping
 from trtllm_lens.errors import InputError
 from trtllm_lens.graph.network import Network
-from trtllm_lens.spec.deployment import KV_FRACTION, Change, Deployment, Stepping
+from trtllm_lens.spec.deployment import KV_FRACTION, CacheSettings, Change, Deployment, Stepping
 from trtllm_lens.spec.gpus import GPUS, Gpu, find_gpu
 from trtllm_lens.spec.model import ModelSpec, overridden, text_config
 from trtllm_lens.spec.quantization import MXFP4, NVFP4, Quantization
@@ -33,6 +40,7 @@ MIXER = "model.layers.*.mixer"
 
 _MLP_NAMES = ("mlp", "ffn", "feed_forward", "mixer", "block_sparse_moe")
 _GROUP, _NVFP4_GROUP = 128, 16  # The values that share a scale, where the checkpoint does not say.
+_FLASH_LATENT, _FLASH_BLOCK = 576, 64  # The width of the latent that FlashMLA takes, and the tokens in its blocks.
 _STATE_DTYPES = ("float16", "bfloat16", "float32")
 _KV_ALGOS = {"fp8": "FP8", "fp8_ds_mla": "FP8", "nvfp4": NVFP4}
 
@@ -119,7 +127,8 @@ class Serving(Deployment):
         return dataclasses.replace(self, release=release, **resolved)
 
     def on(self, gpu: Gpu) -> Serving:
-        return dataclasses.replace(self, gpu=gpu, parallelism=self.options.parallelism(gpu.node_size))
+        parallelism, cache = self.options.parallelism(gpu.node_size), _cache(self.options, self.model, gpu)
+        return dataclasses.replace(self, gpu=gpu, parallelism=parallelism, cache=cache)
 
     def of_draft(self, config: Mapping[str, Any]) -> Serving:
         """A separate draft model has the target's ranks and type of cache, and a format of its own."""
@@ -143,6 +152,7 @@ class Serving(Deployment):
             "max_seq_len": limits.max_seq_len,
             "max_beam_width": limits.max_beam_width,
             "kv_cache_config.free_gpu_memory_fraction": self.cache.fraction,
+            "kv_cache_config.tokens_per_block": self.cache.tokens_per_block,
             "kv_cache_config.enable_block_reuse": self.reuses_blocks,
             "kv_cache_config.dtype": self.kv_cache_algo.lower() or "auto",
             "kv_cache_config.mamba_ssm_cache_dtype": self.state_dtype or "auto",
@@ -162,6 +172,12 @@ class Serving(Deployment):
     @property
     def stepping(self) -> Stepping:
         return read_stepping(self)
+
+    @property
+    def load_balancer(self) -> LoadBalancerOptions | str | None:
+        """That of the options, unless the release passes it over for this model."""
+        known = self.release.balanced_architectures
+        return self.options.moe_config.load_balancer if not known or self.model.architecture in known else None
 
     @property
     def reuses_blocks(self) -> bool:
@@ -271,5 +287,11 @@ def _resolved(
         "parallelism": options.parallelism(gpu.node_size),
         "speculation": speculation,
         "limits": options.limits(model.longest, speculation.tokens),
-        "cache": options.cache,
+        "cache": _cache(options, model, gpu),
     }
+
+
+def _cache(options: Options, model: ModelSpec, gpu: Gpu) -> CacheSettings:
+    """Where FlashMLA runs, it sets the size of a block, whatever the options say (py_executor_creator.py)."""
+    is_flash = sum(model.latent or ()) == _FLASH_LATENT and gpu.sm == 90 and options.attention_backend == "TRTLLM"
+    return msgspec.structs.replace(options.cache, tokens_per_block=_FLASH_BLOCK) if is_flash else options.cache

@@ -48,7 +48,7 @@ def expert_split(deployment: Serving) -> tuple[int, int]:
 
 def expert_slots(deployment: Serving) -> int | None:
     """How many experts the ranks hold together, where a load balancer keeps copies of the busy ones."""
-    balancer = deployment.options.moe_config.load_balancer
+    balancer = deployment.load_balancer
     if isinstance(balancer, LoadBalancerOptions) and expert_split(deployment)[1] > 1:
         return balancer.num_slots
     return None

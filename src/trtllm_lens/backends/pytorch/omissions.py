@@ -29,7 +29,7 @@ class Omission(NamedTuple):
 
 
 def find_omissions(network: Network, deployment: Serving) -> Iterator[Omission]:
-    stated, balancer = deployment.stated, deployment.options.moe_config.load_balancer
+    stated, balancer = deployment.stated, deployment.load_balancer
     if reason := (network.build_config or {}).get(UNDRAWN_DRAFT):
         yield Omission("the draft model's weights and cache", str(reason))
     if isinstance(balancer, str):

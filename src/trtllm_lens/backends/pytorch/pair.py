@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from trtllm_lens.backends.base import Request
 from trtllm_lens.backends.pytorch.deployment import SERVER_ROLES, Serving
+from trtllm_lens.backends.pytorch.releases import perhaps
 from trtllm_lens.backends.pytorch.request import ServeRequest
 from trtllm_lens.backends.pytorch.rules import error_codes, transfer
 from trtllm_lens.backends.pytorch.transceiver import Transceiver
@@ -49,7 +50,8 @@ def measure_link(prefill: Serving, decode: Serving, sending: Stages, receiving: 
     if not (sending and receiving):
         return None
     sent = {cache.block for cache in _caches(sending)}
-    moved = [cache for cache in _caches(receiving) if cache.block in sent]
+    has_state = perhaps(decode.release).sends_recurrent_state
+    moved = [cache for cache in _caches(receiving) if cache.block in sent and (cache.per == "token" or has_state)]
     token, request = (
         decode.parallelism.attention_ranks * sum(byte_size(x.dtype, x.shape) for x in moved if x.per == per)
         for per in ("token", "request")

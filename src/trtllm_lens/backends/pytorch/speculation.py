@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from trtllm_lens.backends.pytorch.options import DEFAULT_MAX_BATCH_SIZE, Options, SpeculativeOptions
+from trtllm_lens.backends.pytorch.options import DEFAULT_MAX_BATCH_SIZE, Options, SpeculativeOptions, lookup
 from trtllm_lens.backends.pytorch.releases import ServeRelease
 from trtllm_lens.spec.model import text_config
 from trtllm_lens.spec.validation import MAX_LAYERS, Count, read_struct
@@ -19,6 +19,8 @@ DRAFT_CONFIG = "speculative_model_config"  # In a model's config, that of the dr
 
 _ALIASES = {"Eagle": EAGLE3, "Draft_Target": DRAFT_TARGET}
 _WITHOUT_MODEL = ("", "NGram", "AUTO", "SA", "SaveState", "UserProvided", "User_Provided", "Lookahead")
+_WITHOUT_OVERLAP = ("NGram", "AUTO", "SaveState", "UserProvided", "User_Provided")  # `support_overlap_scheduler`
+_ONE_MODEL = ("speculative_config.eagle3_one_model", "speculative_config.mtp_eagle_one_model")
 _MTP_FIELDS = ("num_nextn_predict_layers", "mtp_num_hidden_layers", "num_mtp_modules")
 _UNSTATED_MTP = ("qwen3_next",)  # Their checkpoints have one such block, which their configs do not mention.
 
@@ -78,6 +80,16 @@ class Speculation(Struct, frozen=True):
     def has_model(self) -> bool:
         """Whether the draft tokens come from weights on the GPU."""
         return self.kind not in _WITHOUT_MODEL
+
+    @property
+    def allows_overlap(self) -> bool:
+        """Where it does not, py_executor_creator.py turns the overlap scheduler off."""
+        return self.kind not in _WITHOUT_OVERLAP
+
+
+def asks_for_two_models(stated: Mapping[str, Any]) -> bool:
+    """Whether a draft model that could run within the model is to run apart from it."""
+    return any(lookup(stated, key) is False for key in _ONE_MODEL)
 
 
 def flat_config(config: Mapping[str, Any]) -> dict[str, Any]:

@@ -174,6 +174,8 @@ HISTORY = (
         maybe_since="1.2.0rc1",
         checkpoint_formats={"compressed-tensors FP8 per channel", "compressed-tensors FP8 per block"},
     ),
+    Differences("1.3.0rc3", maybe_since=_FIRST, limits_expert_backends=True),
+    Differences("1.3.0rc4", balanced_architectures=()),  # No later list was read, so any model is taken to be in it.
     Differences(  # Any release that serves them follows their windows.
         "1.3.0rc4",
         windowed_architectures=names("""
@@ -201,6 +203,7 @@ HISTORY = (
         flags={"enable_attention_dp": bool, "hf_revision": str},
         options={"hf_revision": str | None},
     ),
+    Differences("1.3.0rc11", maybe_since="1.3.0rc4", schedules_drafts_within={"Eagle3"}),  # 10860, before 12262
     Differences(  # The announcement of 1.3.0rc16 names these models.
         "1.3.0rc16",
         maybe_since="1.3.0rc4",
@@ -217,6 +220,7 @@ HISTORY = (
     Differences("1.3.0rc18", maybe_since="1.3.0rc17", widens_nvfp4={"NemotronHForCausalLM": HOPPER}),  # 14775
     Differences("1.3.0rc18", maybe_since="1.3.0rc9", mtp_reads_max_draft_len=True),  # 12341
     Differences("1.3.0rc18", maybe_since="1.3.0rc4", mtp_model_types=(), caches_each_draft_run=False),
+    Differences("1.3.0rc18", maybe_since="1.3.0rc4", sends_recurrent_state=True),  # 10934, 12150, and published recipes
     Differences("1.3.0rc19", maybe_since="1.3.0rc17", typed_flags_win=True),  # 14812
     Differences("1.3.0rc22", maybe_since="1.3.0rc4", sends_cache_under_overlap=True),  # Published recipes do so.
     Differences("1.3.0rc22", maybe_since="1.3.0rc8", reuses_recurrent_state=True),  # 12185
@@ -312,6 +316,9 @@ HISTORY = (
         },
     ),
     Differences("1.3.0rc23", maybe_since="1.3.0rc4", sm120_fp8_head_sizes={64, 128}),  # Report 17911
+    Differences(  # 12262, before 16888
+        "1.3.0rc23", maybe_since="1.3.0rc9", schedules_drafts_within=names("MTP DraftTarget PARD DFlash SA")
+    ),
     Differences(  # Recipes for 1.3.0rc24.
         "1.3.0rc24",
         maybe_since="1.3.0rc16",
@@ -515,6 +522,7 @@ UNSEEN = (
         buffers_whole_blocks=False,
         refuses_sink_tokens=False,
         limits_kv_connector=False,
+        limits_expert_backends=False,
     ),
     Differences(UNDATED, maybe_since="1.3.0rc13", only_in_trtllm_attention=()),  # Report 13156
     Differences(UNDATED, maybe_since="1.3.0rc23", sms_without_attention={"A head size over 256": ()}),  # Report 17052

@@ -18,6 +18,10 @@ _REGISTERED = """
     Phi3ForCausalLM Phi4MMForCausalLM Qwen2ForCausalLM Qwen2MoeForCausalLM Qwen2VLForConditionalGeneration
     Qwen2_5_VLForConditionalGeneration Qwen3ForCausalLM Qwen3MoeForCausalLM Mistral3ForConditionalGeneration
 """
+_BALANCED = """
+    DeepseekV3ForCausalLM DeepseekV32ForCausalLM GptOssForCausalLM Llama4ForConditionalGeneration MixtralForCausalLM
+    Qwen2MoeForCausalLM Qwen3MoeForCausalLM
+"""
 _FLAGS = {
     **each(int, "port num_postprocess_workers"),
     **each(str, "host tokenizer reasoning_parser metadata_server_config_file server_role"),
@@ -121,6 +125,9 @@ class ServeRelease:
     # What AUTO stands for in place of CUTLASS, by architecture or else by algorithm, and by SM.
     auto_expert_backends: Mapping[str, Mapping[int, str]] = field(default_factory=dict)
     falls_back_to_cutlass: bool = False  # From any expert back end that has no kernel.
+    limits_expert_backends: bool = False  # Some take only certain models and layouts (rules/expert_backends.py).
+    # `moe_model_arch_list` in moe_load_balancer.py. With none listed, any model with experts may have a load balancer.
+    balanced_architectures: tuple[str, ...] = tuple(_BALANCED.split())
     widens_nvfp4: Mapping[str, Sms] = field(default_factory=dict)  # By architecture, where it does so unasked.
 
     # Its caches.
@@ -142,6 +149,8 @@ class ServeRelease:
     # `MTPForCausalLM` in modeling_speculative.py. With none listed, any model that has such a block may use it.
     mtp_model_types: tuple[str, ...] = ("deepseek_v3", "deepseek_v32", "glm4_moe", "exaone_moe", "nemotron_h")
     drafts_apart: tuple[str, ...] = ("NGram", "AUTO", "SaveState", "DraftTarget")  # `has_spec_drafter`
+    # The kinds that draft within the model, and there follow max_concurrency and draft_len_schedule.
+    schedules_drafts_within: frozenset[str] = frozenset()
     caches_each_draft_run: bool = True  # `get_num_spec_layers` reserves a block's cache for each run of the draft.
 
     # `Quantization.format` (llmapi/llm_utils.py), and the algorithms of `get_quant_method` for each kind of module.
@@ -157,6 +166,7 @@ class ServeRelease:
     sm120_fp8_head_sizes: frozenset[int] = frozenset({192})
     buffers_whole_blocks: bool = False  # The C++ transceiver's buffer must hold whole KV blocks.
     sends_cache_under_overlap: bool = False  # A prefill worker may have the overlap scheduler and block reuse both on.
+    sends_recurrent_state: bool = False  # With the KV cache, to a decode worker (kv_cache_transceiver.py).
     refuses_sink_tokens: bool = False
     limits_kv_connector: bool = True
 

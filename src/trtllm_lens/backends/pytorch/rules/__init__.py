@@ -8,6 +8,7 @@ from trtllm_lens.backends.pytorch.deployment import Serving
 from trtllm_lens.backends.pytorch.rules import (
     attention,
     executor,
+    expert_backends,
     formats,
     kernels,
     load_balancer,
@@ -22,6 +23,7 @@ from trtllm_lens.results import Finding
 RULES = (
     formats.check_format,
     kernels.check_gpu_kernels,
+    expert_backends.check_expert_backend,
     attention.check_attention_backend,
     attention.check_attention_kernel,
     attention.check_attention_form,
@@ -33,6 +35,7 @@ RULES = (
     sharding.check_recurrent_shards,
     load_balancer.check_load_balancer,
     speculation.check_speculation,
+    speculation.check_draft_schedule,
     executor.check_cache_type,
     executor.check_block_reuse,
     executor.check_combinations,
@@ -44,6 +47,7 @@ RULES = (
     start_up.check_pipeline,
     start_up.check_connector,
     transfer.check_sender,
+    transfer.check_recurrent_state,
     transfer.check_cache_shards,
 )
 # Where there is a network, its own GEMMs are judged instead.

@@ -78,7 +78,8 @@ def check_limits(deployment: Serving) -> Iterator[Finding]:
         message = f"{refused}, though {limit} {longest}."
         fix = "For longer ones use --enable_chunked_prefill, or more --max_num_tokens."
         yield Finding("prompt-limit", "note", "", message, fix, is_routine=not options.max_seq_len)
-    step = limits.max_batch_size * limits.max_beam_width * (1 + limits.max_draft_len)
+    drafts = deployment.stepping.verified(limits.max_batch_size, limits.max_draft_len)
+    step = limits.max_batch_size * limits.max_beam_width * (1 + drafts)
     if deployment.role != "prefill" and tokens < step:
         message = f"max_num_tokens {tokens} is under the {step} of a full batch's step, so a batch never fills."
         fix = f"Use --max_num_tokens {step}, or --max_batch_size {max(tokens * limits.max_batch_size // step, 1)}."

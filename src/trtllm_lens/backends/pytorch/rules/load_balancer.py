@@ -20,6 +20,9 @@ def check_load_balancer(deployment: Serving) -> Iterator[Finding]:
         yield Finding(
             "flag-no-effect", "warning", "", f"moe_config.load_balancer has no effect: {reason}.", "Remove it."
         )
+    elif deployment.load_balancer is None:
+        message = f"moe_config.load_balancer has no effect: {deployment.release} does not balance this model."
+        yield Finding("flag-no-effect", "warning", "", message, "Remove it.")
     elif not deployment.parallelism.enable_attention_dp:
         message = "moe_config.load_balancer needs enable_attention_dp."
         yield Finding("flag-conflict", "error", EXPERTS, message, "Set enable_attention_dp, or remove the balancer.")

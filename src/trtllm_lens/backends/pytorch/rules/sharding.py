@@ -142,11 +142,11 @@ def _check_gemm(deployment: Serving, module: str, width: int, kind: str) -> Iter
 
 def check_expert_shards(deployment: Serving) -> Iterator[Finding]:
     parallelism = deployment.parallelism
-    model, options, algo = deployment.model, deployment.options, deployment.expert_algo
+    model, algo = deployment.model, deployment.expert_algo
     split, shared_out = parallelism.expert_split
     if not (model.experts and split and shared_out) or parallelism.tp_size % (split * shared_out):
         return
-    if model.experts % shared_out and options.moe_config.load_balancer is None:  # fused_moe/interface.py
+    if model.experts % shared_out and deployment.load_balancer is None:  # fused_moe/interface.py
         message = f"{model.experts} experts do not divide by ep_size {shared_out}."
         yield Finding("experts-not-divisible", "error", EXPERTS, message)
     if split == 1 or algo not in _EXPERT_MULTIPLES:

@@ -5,12 +5,25 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from trtllm_lens.backends.pytorch.deployment import Serving
+from trtllm_lens.backends.pytorch.releases import perhaps
 from trtllm_lens.backends.pytorch.speculation import EAGLE3, MTP
+from trtllm_lens.backends.pytorch.stepping import DraftOptions, schedules_drafts
 from trtllm_lens.results import Finding
 
 
 def check_speculation(deployment: Serving) -> Iterator[Finding]:
     return _check_mtp(deployment) if deployment.speculation.kind == MTP else _check_sizes(deployment)
+
+
+def check_draft_schedule(deployment: Serving) -> Iterator[Finding]:
+    """Until a release heeds them within the model, only py_executor.py's drafter reads these keys."""
+    release, kind = deployment.release, deployment.speculation.kind
+    if DraftOptions.read(deployment) != DraftOptions() and not schedules_drafts(deployment):
+        verb = "is not known to heed" if perhaps(release).schedules_drafts_within else "does not heed"
+        message = (
+            f"With {kind}, {release} {verb} max_concurrency or draft_len_schedule. Every batch is timed with drafts."
+        )
+        yield Finding("flag-no-effect", "warning", "", message, "Remove them from speculative_config.")
 
 
 def _check_mtp(deployment: Serving) -> Iterator[Finding]:

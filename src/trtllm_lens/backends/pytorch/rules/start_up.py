@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from trtllm_lens.backends.pytorch.deployment import Serving
 from trtllm_lens.backends.pytorch.options import lookup
+from trtllm_lens.backends.pytorch.speculation import asks_for_two_models
 from trtllm_lens.backends.pytorch.transceiver import BUFFER, Transceiver
 from trtllm_lens.results import Finding
 from trtllm_lens.spec.deployment import Change
 
 _SINK = "kv_cache_config.sink_token_length"
 _POLICY = "scheduler_config.capacity_scheduler_policy"
-_ONE_MODEL = ("speculative_config.eagle3_one_model", "speculative_config.mtp_eagle_one_model")
 _WINDOW_CHUNK = 256  # With a window, a prompt is cut at multiples of this (py_executor_creator.py).
 # What executor/kvCacheConfig.cpp, cacheTransceiverConfig.cpp and executorConfig.cpp want above 0.
 _POSITIVE = (
@@ -24,7 +24,7 @@ _POSITIVE = (
 
 def check_transfer_buffer(deployment: Serving) -> Iterator[Finding]:
     """cacheTransBuffer.cpp. The Python transceiver has no such buffer."""
-    transceiver, block = Transceiver.read(deployment.stated), _tokens_per_block(deployment)
+    transceiver, block = Transceiver.read(deployment.stated), deployment.cache.tokens_per_block
     tokens = transceiver.buffer_tokens or 0
     if transceiver.may_be_compiled and tokens % block and deployment.release.buffers_whole_blocks:
         message = f"{BUFFER} is {tokens}, and must be a multiple of the {block} tokens in a KV block."
@@ -43,7 +43,7 @@ def check_cache_options(deployment: Serving) -> Iterator[Finding]:
 def check_chunks(deployment: Serving) -> Iterator[Finding]:
     """microBatchScheduler.cpp gives a prompt's chunks whole units, so with no room for one it is never run."""
     limits, windows = deployment.limits, deployment.options.kv_cache_config.max_attention_window
-    unit = _tokens_per_block(deployment)
+    unit = deployment.cache.tokens_per_block
     if windows and min(windows) < limits.max_seq_len:
         unit = max(unit, _WINDOW_CHUNK)
     if deployment.options.enable_chunked_prefill and limits.max_num_tokens < min(unit, limits.max_seq_len):
@@ -62,8 +62,7 @@ def check_pipeline(deployment: Serving) -> Iterator[Finding]:
     if parallelism.pp_partition:
         one_stage = one_stage.then({"pp_partition": None})
     stages = f"in {deployment.release}, and pp_size is {parallelism.pp_size}"
-    is_apart = any(lookup(stated, key) is False for key in _ONE_MODEL)
-    if kind in deployment.release.drafts_apart or is_apart:
+    if kind in deployment.release.drafts_apart or asks_for_two_models(stated):
         message = f"{kind} drafts outside the model, which pipeline parallelism does not allow {stages}."
         yield _refusal(message, one_stage, Change(speculative_config=None))
     if stated.get("kv_connector_config") and deployment.release.limits_kv_connector:
@@ -84,12 +83,6 @@ def check_connector(deployment: Serving) -> Iterator[Finding]:
         yield _refusal(message, Change({"kv_cache_config.max_attention_window": None}))
     elif deployment.model.recurrence:
         yield _refusal("A KV connector cannot carry a recurrent state.", Change(kv_connector_config=None))
-
-
-def _tokens_per_block(deployment: Serving) -> int:
-    """FlashMLA takes blocks of 64 tokens, whatever the options say (py_executor_creator.py)."""
-    is_flash = deployment.model.latent and deployment.gpu.sm == 90 and deployment.options.attention_backend == "TRTLLM"
-    return 64 if is_flash else deployment.cache.tokens_per_block
 
 
 def _refusal(message: str, *changes: Change) -> Finding:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from trtllm_lens.backends.pytorch.deployment import Serving
+from trtllm_lens.backends.pytorch.deployment import MIXER, Serving
 from trtllm_lens.backends.pytorch.options import lookup, spelled
 from trtllm_lens.backends.pytorch.transceiver import BACKEND, RUNTIME, Transceiver
 from trtllm_lens.printable import both
@@ -35,6 +35,16 @@ def check_sender(deployment: Serving) -> Iterator[Finding]:
         message = "A prefill worker refuses every request while the overlap scheduler and KV block reuse are both on."
         changes = Change(disable_overlap_scheduler=True), Change({"kv_cache_config.enable_block_reuse": False})
         yield Finding(_CODE, "error", "", message, changes=changes)
+
+
+def check_recurrent_state(deployment: Serving) -> Iterator[Finding]:
+    """The transceiver is given the KV cache's manager alone (kv_cache_transceiver.py). One worker says it for both."""
+    if deployment.role == "decode" and deployment.model.recurrence and not deployment.release.sends_recurrent_state:
+        message = (
+            f"The transceiver of {deployment.release} moves no recurrent state, so the answer is written without "
+            "what the mixers kept of the prompt."
+        )
+        yield Finding(_CODE, "error", MIXER, message, "Use a later release, or one server for prefill and decode.")
 
 
 def check_cache_shards(deployment: Serving) -> Iterator[Finding]:
