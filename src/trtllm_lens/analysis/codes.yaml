@@ -230,8 +230,9 @@ With --gpu:
       a warning only where the users of a given workload do not fit at once.
     source: '[Memory](../checks.md#whether-it-fits)'
   kv-cache-short:
-    severity: warning
-    rule: The memory that is left holds the KV cache of one sequence of `max_seq_len` tokens, in all its beams.
+    severity: note or warning
+    rule: The memory that is left holds the KV cache of one sequence of `max_seq_len` tokens, in all its beams. Where
+      `trtllm-serve` would lower that limit, it is a warning only if a given workload's request is longer.
     source: '[Memory](../checks.md#whether-it-fits), [a report](https://github.com/NVIDIA/TensorRT-LLM/issues/542)'
 
 The PyTorch back end:
@@ -290,7 +291,8 @@ The PyTorch back end:
 The checkpoint:
   checkpoint-missing-shard:
     severity: error
-    rule: Every rank has its `rank{N}.safetensors`, and a Hugging Face model every shard that its index lists.
+    rule: Every rank has its `rank{N}.safetensors`, and a Hugging Face model every shard that its index lists,
+      with no broken link.
     source: '`models/modeling_utils.py`'
   checkpoint-truncated-shard:
     severity: error
@@ -323,7 +325,8 @@ The checkpoint:
     source: '`_torch/models/modeling_auto.py`'
   checkpoint-format:
     severity: error or warning
-    rule: The release loads this format of checkpoint, and its algorithm for each kind of module.
+    rule: The release loads this format of checkpoint, and its algorithm for each kind of module. A draft model's
+      is judged too.
     source: '`llmapi/llm_utils.py`, `linear.py`'
 
 The run itself:

@@ -32,6 +32,10 @@ def _excess(code: str, deployment: Deployment, memory: Sequence[Memory], usage: 
     longest = usage.longest_prompt or usage.input_len
     if code == "prompt-limit" and longest > limits.max_num_tokens * parallelism.cp_size:
         return f"The workload's prompts have {'up to ' * (longest != usage.input_len)}{longest} tokens."
+    if code == "kv-cache-short" and deployment.gpu:
+        length = longest + usage.output_len
+        if users_in_cache(memory, deployment, deployment.gpu, length) == 0:
+            return f"The workload's longest request has {length} tokens."
     if code == "batch-exceeds-cache" and deployment.gpu:
         held = users_in_cache(memory, deployment, deployment.gpu, usage.input_len + usage.output_len)
         if held is not None and held < min(usage.concurrency, limits.max_batch_size * parallelism.batches):

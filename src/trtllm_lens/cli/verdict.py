@@ -86,6 +86,6 @@ def _traffic_table(ranks: Sequence[Memory]) -> list[str]:
         for entry in rank.collectives:
             figures = (str(entry.count), str(len(entry.group)), f"{entry.bytes_per_token:,} B")
             alike.setdefault((entry.collective, entry.module, *figures), []).append(rank.rank)
-    header = ("rank", "collective", "module", "calls", "ranks", "a token, each call")
+    header = ("rank", "collective", "module", "calls", "ranks", "input a token, each call")
     rows = [(number_ranges(set(numbers)), *row) for row, numbers in alike.items()]
     return table(header, rows, numeric=header[3:]) if rows else []

@@ -2,6 +2,7 @@ from deployments import DENSE, EXPERT, HYBRID, LATENT, NO_REUSE, Recording, depl
 from msgspec.structs import replace
 
 from trtllm_lens.analysis.review import review
+from trtllm_lens.analysis.timing.usage import Usage
 from trtllm_lens.analysis.verdict import Policy, conclude
 from trtllm_lens.spec.gpus import GPUS
 
@@ -36,6 +37,16 @@ def test_the_options_cap_the_cache():
     [short] = capped.findings
     assert short.fix == "Use --max_seq_len 992 or less, or a higher kv_cache_config.max_tokens."
     assert verdict(DENSE, **cache(max_gpu_total_bytes=16384 * 640)).fit.kv_tokens_left == 640
+
+
+def test_a_length_that_the_cache_lowers_is_a_note_until_a_request_is_longer():
+    def severity(max_tokens, usage=None):
+        reviewed = review(sketched(deployment(DENSE, **cache(max_tokens=max_tokens))))
+        [short] = conclude([reviewed], policy=Policy(GPUS["H100"], usage=usage)).findings
+        return short.severity
+
+    assert severity(1000) == severity(1000, Usage(900, 10, 1)) == "note"
+    assert severity(1) == severity(1000, Usage(990, 10, 1)) == "warning"
 
 
 def test_a_models_window_saves_nothing_until_the_options_repeat_it():

@@ -97,7 +97,7 @@ def _speed(letter: str, side: Side, gpu: Gpu, usage: Usage, remarks: list[str]) 
     if server is None:
         refusal = f"a request has {length:,} tokens, and max_seq_len is {longest:,}"
     elif server.fit == 0:
-        refusal = f"{gpu.name} has no room for one request"
+        refusal = f"its KV cache on {gpu.name} has no room for one request"
     elif 0 < server.limits.max_num_tokens < usage.input_len and any(x.code == "prompt-limit" for x in side.findings):
         refusal = f"a prompt is over max_num_tokens {server.limits.max_num_tokens:,}, with no chunked prefill"
     else:

@@ -136,7 +136,7 @@ class Deployer:
     ) -> Deployed | Dropped:
         deployment, server = stages.deployment, Server(stages.timers, gpu, held)
         candidate = Candidate.of(gpu, deployment.parallelism, deployment.quantization.algo or None)
-        # Room for no sequence at all is only a warning to `check`, since the server would shorten its limit.
+        # Room for no sequence at all is no error to `check`, since the server would shorten its limit.
         shortages = [x for x in verdict.findings if held == 0 and x.code in SHORTAGES]
         faults = stages.unloadable or verdict.errors or shortages
         tokens = deployment.limits.max_num_tokens

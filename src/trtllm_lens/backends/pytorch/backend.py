@@ -176,7 +176,8 @@ class PytorchBackend(Backend[ServeRequest, Serving]):
             fix = f"Use --max_seq_len {fit.longest_held} or less, or {more}."
         else:
             fix = f"Use {more}." if caps else "Use more ranks or a larger GPU."
-        return replace(shortage, message=message, fix=fix)
+        severity = "note" if fit.longest_held else shortage.severity  # The server starts, with a lower limit.
+        return replace(shortage, severity=severity, message=message, fix=fix)
 
     def candidates(
         self,

@@ -4,7 +4,9 @@ Numbers are pull requests of NVIDIA/TensorRT-LLM. One may be in the first releas
 be in the first one a week after its last review, or where no review was seen, three weeks after it was opened.
 """
 
-from typing import Any
+from typing import Annotated, Any
+
+from msgspec import Meta
 
 from trtllm_lens.backends.pytorch.releases.option_types import (
     GONE,
@@ -33,6 +35,7 @@ from trtllm_lens.spec.validation import Count, Size
 _FIRST = "1.0.0rc0"
 _BACKENDS_THAT_STAY = "AUTO CUTLASS CUTEDSL TRTLLM DEEPGEMM VANILLA TRITON"
 _LATER_BACKENDS = "DENSEGEMM MARLIN MEGAMOE_DEEPGEMM MEGAMOE_CUTEDSL"
+_Shares = list[Annotated[float, Meta(gt=0, description="a number above 0")]]
 _SPECULATION = "MTP Eagle Eagle3 NGram DraftTarget UserProvided AUTO SaveState"
 _LATER_SPECULATION = f"{_SPECULATION} Draft_Target User_Provided DFlash PARD SA"
 # The manifest lists 16-bit and 32-bit types too, which `validate_and_set_kv_cache_quant` then refuses.
@@ -281,7 +284,7 @@ HISTORY = (
                 "disk_cache_path": str | None,
                 "free_gpu_memory_fraction": float | None,
                 "kv_cache_event_hash_algo": one_of("auto v1_block_key v2_sha256 v2_sha256_64"),
-                "pool_ratio": list[float] | None,
+                "pool_ratio": _Shares | None,
                 "onboard_blocks": GONE,
             },
             "moe_config": {"backend": one_of(f"{_BACKENDS_THAT_STAY} WIDEEP DENSEGEMM MARLIN MEGAMOE_DEEPGEMM")},
