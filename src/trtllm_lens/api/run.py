@@ -177,6 +177,8 @@ def _share(
         return [Outcome(built.network.rank, _finish(job, known, built, place == 0)) for place, built in at_hand]
     ranks = _ranks(job, prepared)[world.index :: world.size]  # TensorRT-LLM deals them out in the same way.
     outcomes, workers = [], job.workers or _usual_workers(job.request, prepared, world)
+    if job.pictures and job.output_dir and job.workers is None and workers == world.size == 1 < usable_cores():
+        job = replace(job, pictures=replace(job.pictures, has_spare_core=True))
     for outcome in run_ranks(functools.partial(_build, job, prepared, known), ranks, workers):
         outcomes.append(outcome)
         if progress:
@@ -208,6 +210,8 @@ def _finish(job: Job, known: Sequence[Finding], built: Built, is_first: bool) ->
         built = replace(built, network=replace(built.network, kv_fraction=job.request.kv_fraction))
     network, trials = built.network, None
     pictures = job.pictures and replace(job.pictures, as_drafts=bool(job.output_dir))
+    if pictures and network.rank:  # Only one network is held until the page is written.
+        pictures = replace(pictures, has_spare_core=False)
     if pictures and job.output_dir and network.rank == 0:  # A flag is the whole build's, so each is tried once.
         trials = fusion_gains(job.request, network, job.policy.usage)
     report = finish_rank(built, pictures, job.policy, job.kernels, known, trials, is_first)

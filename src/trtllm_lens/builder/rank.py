@@ -43,6 +43,7 @@ class Pictures(Struct, frozen=True):
     detail: str = "overview"
     focus: str | None = None
     as_drafts: bool = False
+    has_spare_core: bool = False
 
 
 class RankReport(Struct, frozen=True):
@@ -88,7 +89,7 @@ def finish_rank(
     marked = [*reviewed.findings, *(located(Facts.of(network), x) for x in known if network.rank in x.ranks)]
     bare = Overlay(gpu=policy.gpu.name if policy.gpu else "")
     overlay, page_overlay = with_faults(policy.applied(marked), bare), bare  # The page marks findings itself.
-    fusion_lines = [summary_line(network)] if network.rank == 0 else []
+    kernel_lines: Sequence[str] = ()
     warnings: list[str] = []
     if kernels:
         from trtllm_lens.rtx_compile import report
@@ -96,12 +97,12 @@ def finish_rank(
 
         found, kernel_lines = kernel_view(network, kernels)
         overlay, page_overlay = with_kernels(network, found, overlay), with_kernels(network, found, bare)
-        fusion_lines += kernel_lines
         warnings = report.warnings(found)
     steps = _times(network, reviewed.deployment.parallelism.pp_size, policy.usage, is_first)
     files: list[Path] = []
-    missed_focus = None
+    missed_focus = part = None
     if pictures:
+        part = page_part(network, page_overlay, Known(marked, policy.usage, trials or {}), pictures.has_spare_core)
         picture, missed_focus = _picture(network, pictures, timed(network, policy.usage, "context", overlay))
         contents: dict[str, bytes | str] = {"svg": picture.svg, "dot": picture.dot, "json": Facts.of(network).encoded()}
         if generation := generation_step(network) or (policy.usage and network):
@@ -120,9 +121,9 @@ def finish_rank(
         engine_config=engine_config(network),
         files=tuple(files),
         missed_focus=missed_focus,
-        fusion_lines=tuple(fusion_lines),
+        fusion_lines=(*([summary_line(network)] if network.rank == 0 else []), *kernel_lines),
         warnings=tuple(warnings),
-        page_part=page_part(network, page_overlay, Known(marked, policy.usage, trials or {})) if pictures else None,
+        page_part=part,
         times=tuple(step.shares for step in steps),
         time_trees=tuple(step.breakdown.tree for step in steps),
         timer=_timer(network) if steps else None,

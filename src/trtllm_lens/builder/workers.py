@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from trtllm_lens.errors import BuildError, InputError, InternalError, LensError, death_text
 from trtllm_lens.files import NO_ROOM
+from trtllm_lens.forking import can_fork
 from trtllm_lens.graph.modules import any_block
 from trtllm_lens.results import Finding
 from trtllm_lens.terminal import number_ranges
@@ -114,7 +115,7 @@ def _in_processes(work: Work[Result], shares: Sequence[Sequence[int]]) -> Genera
     import multiprocessing
     from multiprocessing.connection import wait
 
-    context = multiprocessing.get_context("fork") if _can_fork() else multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("fork") if can_fork() else multiprocessing.get_context("spawn")
     running = {}
     retried: set[int] = set()
 
@@ -150,12 +151,6 @@ def _in_processes(work: Work[Result], shares: Sequence[Sequence[int]]) -> Genera
         for process, _ in running.values():
             process.terminate()
             process.join()
-
-
-def _can_fork() -> bool:
-    """Forking saves each worker its imports, but threads, a CUDA context and an MPI library do not survive it."""
-    stateful = ("tensorrt", "torch", "mpi4py.MPI")
-    return sys.platform == "linux" and threading.active_count() == 1 and not any(m in sys.modules for m in stateful)
 
 
 class RanksFailed(BuildError):

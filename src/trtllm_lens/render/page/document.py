@@ -45,7 +45,7 @@ def page(parts: Sequence[PagePart], verdict: Verdict = NO_VERDICT) -> str:
         "common": pack(common),
         "ranks": [{"digest": part.digest, "own": part.own} for part in parts],
         "generation": [{"digest": part.digest, "own": part.own} for part in later],
-        "structures": {part.digest: part.structure for part in (*parts, *later)},
+        "structures": {part.digest: str(part.structure) for part in (*parts, *later)},
     }
     script = "\n" + "\n".join(_bundle("main.js", {}).values())
     return Template(_asset("page.html")).substitute(

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from trtllm_lens.analysis.breakdown import TimedStep, timed_steps
 from trtllm_lens.analysis.fusions.report import Trial
+from trtllm_lens.forking import ForkedText, can_fork
 from trtllm_lens.graph.facts import Facts
 from trtllm_lens.graph.network import Layer, Network
 from trtllm_lens.graph.placeless import place_fields
@@ -44,7 +45,7 @@ _SUBJECTS = {
     "engine": "Built TensorRT engine",
 }
 
-_packed_structures: dict[object, str] = {}
+_packed_structures: dict[object, str | ForkedText] = {}
 
 
 class Known(Struct, frozen=True):
@@ -64,29 +65,40 @@ class PagePart(Struct, frozen=True):
     rank: int
     name: str
     digest: str
-    structure: str
+    structure: str | ForkedText
     own: str
     is_timed: bool
     generation: PagePart | None = None
 
 
-def page_part(network: Network | Facts, overlay: Overlay | None = None, known: Known | None = None) -> PagePart:
-    """The same part for the same network, whichever ranks this process has drawn before."""
+def page_part(
+    network: Network | Facts, overlay: Overlay | None = None, known: Known | None = None, has_spare_core: bool = False
+) -> PagePart:
+    """The same part for the same network, whichever ranks this process has drawn before.
+
+    A spare core makes the structure, which is most of the work, while the caller goes on.
+    """
     check_colours(overlay or NO_OVERLAY)
     facts, known = Facts.of(network), known or Known()
     steps = cache(lambda: timed_steps(facts.network, known.usage) if known.usage else ())
-    part = _part(facts, overlay or NO_OVERLAY, known, steps)
+    part = _part(facts, overlay or NO_OVERLAY, known, steps, has_spare_core and can_fork())
     if later := facts.network.generation:
         moved = replace(known, findings=in_generation(known.findings, facts.network))
-        return replace(part, generation=_part(Facts.of(later), NO_OVERLAY, moved, steps))
+        return replace(part, generation=_part(Facts.of(later), NO_OVERLAY, moved, steps, forks=False))
     return part
 
 
-def _part(facts: Facts, overlay: Overlay, known: Known, steps: Callable[[], Sequence[TimedStep]]) -> PagePart:
+def _part(
+    facts: Facts, overlay: Overlay, known: Known, steps: Callable[[], Sequence[TimedStep]], forks: bool
+) -> PagePart:
     """The `steps` are timed only for the first of identical ranks."""
     placeless, placed, digest = facts.placeless
     key = (digest, _settings_text(facts.network), known.usage)
-    packed = _packed_structures.get(key) or pack(_shared(facts, placeless, steps()))
+
+    def packed_structure() -> str:
+        return pack(_shared(facts, placeless, steps()))
+
+    packed = _packed_structures.get(key) or (ForkedText(packed_structure) if forks else packed_structure())
     if len(_packed_structures) >= _KEPT_STRUCTURES:
         _packed_structures.clear()
     _packed_structures[key] = packed
