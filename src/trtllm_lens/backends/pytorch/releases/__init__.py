@@ -75,7 +75,7 @@ def may_be_later(release: ServeRelease) -> bool:
 def named_release(given: object) -> ServeRelease:
     text = str(given).strip().lower().removeprefix("v")
     fix = f"Name one from 1.0 to {NEWEST.version}, such as 1.2 or 1.3.0rc18."
-    if text.startswith("0."):
+    if _number(text) < _OLDEST:
         raise InputError(f"--release {text[:40]} is older than the PyTorch back end. {fix} Or add --backend tensorrt.")
     if not Version.is_whole(text.partition(".post")[0]) or not text[-1].isdigit():
         raise InputError(f"--release {str(given)[:40]} is not a release of TensorRT-LLM. {fix}")
