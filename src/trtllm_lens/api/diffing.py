@@ -163,22 +163,23 @@ def diff(
     if "set" in of_both and "set" in of_second:  # Each --set adds to those before it.
         of_second["set"] = [*_listed(of_both["set"]), *_listed(of_second["set"])]
     sources = a, a if b is None else b
-    own_flags = _flags_of_each(sources, of_both, of_second)
+    are_saved = [is_saved(source) for source in sources]
+    own_flags = _flags_of_each(sources, are_saved, of_both, of_second)
     sides: dict[int, Side] = {}
     stored_gpu = None
-    for place in sorted((0, 1), key=lambda place: not is_saved(sources[place])):
+    for place in sorted((0, 1), key=lambda place: not are_saved[place]):  # A stored run may name the GPU.
         source, own = sources[place], own_flags[place]
         sides[place] = run_side(source, own, policies[place], _label(source, own, of_second), stored_gpu)
-        stored_gpu = sides[place].gpu if is_saved(source) else None
+        stored_gpu = sides[place].gpu if are_saved[place] else None
     comparison = compare_deployments(*on_the_same_ranks(sides[0], sides[1], policies), usage, shapes)
     return DiffResult(comparison, tuple(gate.judge(comparison)), shapes)
 
 
 def _flags_of_each(
-    sources: tuple[Any, Any], of_both: dict[str, Any], of_second: dict[str, Any]
+    sources: tuple[Any, Any], are_saved: Sequence[bool], of_both: dict[str, Any], of_second: dict[str, Any]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Beside a model, a stored run passes over the flags that are not its own."""
-    old_is_saved, new_is_saved = map(is_saved, sources)
+    old_is_saved, new_is_saved = are_saved
     of_any_run = {name: value for name, value in of_both.items() if name == KV_FRACTION}
     if old_is_saved and not new_is_saved:
         return of_any_run, of_both | of_second

@@ -177,9 +177,8 @@ def _share(
         return [Outcome(built.network.rank, _finish(job, known, built, place == 0)) for place, built in at_hand]
     ranks = _ranks(job, prepared)[world.index :: world.size]  # TensorRT-LLM deals them out in the same way.
     outcomes, workers = [], job.workers or _usual_workers(job.request, prepared, world)
-    if job.pictures and job.output_dir and job.workers is None and workers == world.size == 1 < usable_cores():
-        job = replace(job, pictures=replace(job.pictures, has_spare_core=True))
-    for outcome in run_ranks(functools.partial(_build, job, prepared, known), ranks, workers):
+    has_spare_core = job.workers is None and workers == 1 and world.size == 1 and usable_cores() > 1
+    for outcome in run_ranks(functools.partial(_build, job, prepared, known, has_spare_core), ranks, workers):
         outcomes.append(outcome)
         if progress:
             progress(len(outcomes), len(ranks))
@@ -201,19 +200,22 @@ def _usual_workers(request: Request, prepared: Prepared, world: World) -> int:
     return min(usable_cores(), prepared.distinct_ranks + prepared.world_size // _DERIVED_RANKS_A_WORKER)
 
 
-def _build(job: Job, prepared: Prepared, known: Sequence[Finding], ranks: Sequence[int]) -> Iterator[RankReport]:
-    return (_finish(job, known, built, is_first=False) for built in prepared.build(ranks))
+def _build(
+    job: Job, prepared: Prepared, known: Sequence[Finding], has_spare_core: bool, ranks: Sequence[int]
+) -> Iterator[RankReport]:
+    return (_finish(job, known, built, has_spare_core=has_spare_core) for built in prepared.build(ranks))
 
 
-def _finish(job: Job, known: Sequence[Finding], built: Built, is_first: bool) -> RankReport:
+def _finish(
+    job: Job, known: Sequence[Finding], built: Built, is_first: bool = False, has_spare_core: bool = False
+) -> RankReport:
     if job.request.kv_fraction != built.network.kv_fraction:
         built = replace(built, network=replace(built.network, kv_fraction=job.request.kv_fraction))
     network, trials = built.network, None
     pictures = job.pictures and replace(job.pictures, as_drafts=bool(job.output_dir))
-    if pictures and network.rank:  # Only one network is held until the page is written.
-        pictures = replace(pictures, has_spare_core=False)
-    if pictures and job.output_dir and network.rank == 0:  # A flag is the whole build's, so each is tried once.
-        trials = fusion_gains(job.request, network, job.policy.usage)
+    if pictures and job.output_dir and network.rank == 0:
+        trials = fusion_gains(job.request, network, job.policy.usage)  # A flag is the whole build's, so is tried once.
+        pictures = replace(pictures, has_spare_core=has_spare_core)  # Its network is held until the page is written.
     report = finish_rank(built, pictures, job.policy, job.kernels, known, trials, is_first)
     review = replace(report.review, not_checked=(*report.review.not_checked, *job.not_checked))
     return replace(report, review=review, visited=job.visit(network, review) if job.visit else None)

@@ -111,6 +111,7 @@ def finish_rank(
             contents |= {"generation.svg": picture.svg, "generation.dot": picture.dot}
         for suffix, content in contents.items():
             files.append(write_own(pictures.folder, f"rank{network.rank}.{suffix}", content, pictures.as_drafts))
+    summary = [summary_line(network)] if network.rank == 0 else []
     return RankReport(
         rank=network.rank,
         source=network.source,
@@ -121,7 +122,7 @@ def finish_rank(
         engine_config=engine_config(network),
         files=tuple(files),
         missed_focus=missed_focus,
-        fusion_lines=(*([summary_line(network)] if network.rank == 0 else []), *kernel_lines),
+        fusion_lines=(*summary, *kernel_lines),
         warnings=tuple(warnings),
         page_part=part,
         times=tuple(step.shares for step in steps),

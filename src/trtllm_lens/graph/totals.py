@@ -54,8 +54,10 @@ def second_copies(facts: Facts) -> dict[tuple[str, int], list[int]]:
 
     Those products, by the table's name and bytes.
     """
-    if facts.network.conventions.has_views:
-        return {}
+    return {} if facts.network.conventions.has_views else facts.kept(second_copies, lambda: _second_copies(facts))
+
+
+def _second_copies(facts: Facts) -> dict[tuple[str, int], list[int]]:
     layers, origins, lookups = facts.network.layers, facts.origins, set(facts.of_kind(OpKind.GATHER))
     learned = {tensor: (weight.name, weight.bytes) for tensor, weight in facts.weights.items() if weight.parameters}
     readers: dict[tuple[str, int], list[int]] = {}

@@ -18,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 from trtllm_lens.backends.pytorch.upstream.headless.seams import Seams
 from trtllm_lens.dtypes import DTYPES
 from trtllm_lens.errors import BuildError, Unsupported
+from trtllm_lens.headless.imports import PACKAGE
 from trtllm_lens.headless.patches import Patches
 from trtllm_lens.spec.module_patterns import plain_name
 from trtllm_lens.spec.quantization import FUSED_MODULES
@@ -136,7 +137,7 @@ def _stored_for(module: str, tensors: Mapping[str, StoredTensor]) -> str:
 
 
 def _is_of_the_loader(frame: types.FrameType) -> bool:
-    return str(frame.f_globals.get("__name__")).partition(".")[0] == "tensorrt_llm"
+    return str(frame.f_globals.get("__name__")).partition(".")[0] == PACKAGE
 
 
 def _module_name(frame: types.FrameType) -> str:
